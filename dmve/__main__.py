@@ -1,0 +1,3 @@
+from dmve.cli import main
+
+raise SystemExit(main())
