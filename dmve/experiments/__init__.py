@@ -1,0 +1,1 @@
+"""Sweeps, curves, statistics and figures. Nothing here imports TensorFlow."""
