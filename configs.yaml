@@ -1,0 +1,154 @@
+# Every default, then the presets. `python train.py --help` explains each setting.
+# A `dmc`, `gym` or `atari` block applies to that suite's tasks only, here and in your own files.
+
+defaults:
+  # Run
+  logdir: ''
+  seed: 0
+  steps: 2e6
+  eval_every: 1e4
+  eval_episodes: 1
+  log_every: 1e3
+  log_scalars: True
+  log_images: True
+  checkpoint_every: 240
+  precision: auto
+  jit: auto
+  gpu_growth: True
+  # Environment
+  task: dmc_walker_walk
+  env_kwargs: {}
+  obs: auto
+  render: exact
+  envs: 1
+  parallel: none
+  env_timeout: 120
+  action_repeat: 2
+  time_limit: 1000
+  prefill: 5000
+  eval_noise: 0
+  clip_rewards: none
+  scale_rewards: auto
+  # World model
+  deter_size: 200
+  stoch_size: 30
+  num_units: 400
+  dense_act: elu
+  cnn_act: relu
+  cnn_depth: 32
+  state_layers: 2
+  reward_layers: 2
+  pcont: False
+  free_nats: 3
+  kl_scale: 1
+  pcont_scale: 10
+  # Training
+  batch_size: 50
+  batch_length: 50
+  train_every: 1000
+  train_steps: 100
+  pretrain: 100
+  model_lr: 6e-4
+  value_lr: 8e-5
+  actor_lr: 8e-5
+  grad_clip: 100
+  weight_decay: 0
+  weight_decay_pattern: .*
+  dataset_balance: False
+  replay_capacity: 0
+  # Behaviour
+  method: dmve
+  horizon: 15
+  top_k: 3
+  recon_state: step
+  selection: gap
+  discount: 0.99
+  disclam: 0.95
+  value_layers: 3
+  actor_layers: 4
+  action_dist: auto
+  action_init_std: 5
+  expl: auto
+  expl_amount: 0.3
+  expl_decay: 0
+  expl_min: 0
+  plan_horizon: 12
+  plan_iterations: 10
+  plan_candidates: 1000
+  plan_elites: 100
+
+  dmc:
+    obs: image
+    parallel: process  # Keeps Mesa's LLVM apart from TensorFlow's.
+  gym:
+    action_repeat: 1
+    time_limit: 0
+    pcont: True
+  atari:  # The Dreamer paper's settings.
+    obs: image
+    action_repeat: 4
+    time_limit: 108000
+    horizon: 10
+    kl_scale: 0.1
+    clip_rewards: tanh
+    pcont: True
+    expl_amount: 0.4
+    expl_decay: 1e6
+    expl_min: 0.1
+
+# The same algorithm, small enough to learn a simple task on two cores in half an hour.
+cpu:
+  steps: 1e5
+  eval_episodes: 10
+  render: fast
+  deter_size: 128
+  num_units: 128
+  cnn_depth: 16
+  cnn_act: elu
+  kl_scale: 0.1
+  batch_size: 16
+  batch_length: 16
+  train_steps: 150
+  model_lr: 1e-3
+  value_lr: 6e-4
+  actor_lr: 3e-4
+  dmc:
+    action_repeat: 4
+  gym:
+    steps: 3e4
+    prefill: 1000
+    eval_every: 2000
+    train_every: 100
+    train_steps: 50
+
+# A whole run in seconds. It learns nothing.
+debug:
+  steps: 400
+  eval_every: 200
+  log_every: 100
+  render: fast
+  time_limit: 50
+  prefill: 100
+  deter_size: 16
+  stoch_size: 4
+  num_units: 16
+  cnn_depth: 2
+  batch_size: 4
+  batch_length: 6
+  train_every: 100
+  train_steps: 4
+  pretrain: 4
+  plan_horizon: 3
+  plan_iterations: 2
+  plan_candidates: 20
+  plan_elites: 4
+
+# The set-up of the code that DMVE's authors released.
+release:
+  recon_state: refilter
+  reward_layers: 4
+  value_layers: 4
+  pcont: True
+  action_repeat: 1
+  prefill: 2000
+  time_limit: 0
