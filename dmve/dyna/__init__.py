@@ -1,0 +1,1 @@
+"""Bidirectional Dyna-Q (Lo, Pan and Lam, 2020) on GridWorld and CartPole. See docs/dyna.md."""
