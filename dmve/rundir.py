@@ -1,0 +1,209 @@
+"""A run folder: the only code that knows its files. docs/runs.md describes the format."""
+
+import contextlib
+import dataclasses
+import fcntl
+import importlib.metadata
+import json
+import os
+import platform
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from dmve.checkpoints import Checkpoints, atomic_write
+from dmve.config import OPTIONS, Config, resolve
+from dmve.errors import DmveError
+from dmve.spaces import Spaces
+
+FORMAT = 1
+PACKAGES = ("dmve", "tensorflow", "numpy", "dm_control", "mujoco", "gymnasium", "ale-py")
+# What a shell or a scheduler may put in a folder before the run starts.
+BYSTANDERS = (".*", "*.log", "*.out", "*.err", "*.txt", "lost+found")
+
+
+@dataclasses.dataclass(frozen=True)
+class Status:
+    step: int = 0
+    score: float | None = None  # The mean return of the latest evaluation.
+    time_left: float | None = None  # In seconds.
+    finished: bool = False
+    running: bool = False
+
+
+class RunDir:
+    def __init__(self, path: str | Path):
+        self.path = Path(path).expanduser()
+        self.metrics = self.path / "metrics.jsonl"
+        self.events = self.path / "events.out.tfevents.0.dmve"
+        self.replay = self.path / "replay"
+        self.videos = self.path / "videos"
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self._config, self._record = self.path / "config.yaml", self.path / "run.json"
+        self._lock = self.path / ".lock"
+
+    # Reading
+
+    def exists(self) -> bool:
+        return self._record.exists() and self._config.exists()
+
+    def record(self) -> dict[str, Any]:
+        if not self._record.exists():
+            raise DmveError(f"{self.path} is not a dmve run. Give the folder that holds run.json.")
+        try:
+            record = json.loads(self._record.read_bytes())
+            newer = record["format"] > FORMAT
+        except (ValueError, KeyError, TypeError):
+            raise DmveError(f"{self._record} is damaged or not dmve's. Restore it.") from None
+        if newer:
+            raise DmveError(f"{self.path} was written by a newer dmve. Upgrade to open it.")
+        return record
+
+    def config(self) -> Config:
+        self.record()
+        return resolve(self._config)
+
+    def spaces(self) -> Spaces:
+        return Spaces.from_json(self.record()["spaces"])
+
+    def status(self) -> Status:
+        if not self.exists():
+            return Status()
+        rows = list(self._latest_rows())
+        step, goal = rows[-1]["step"] if rows else 0, self.config().steps
+        finished = self.record()["finished_at"] >= goal
+        tests = [row for row in rows if "test/return" in row]
+        scores = [row["test/return"] for row in tests if row["step"] == tests[-1]["step"]]
+        time_left = 0.0 if finished else None
+        trained = [row for row in rows if "fps" in row]
+        if not finished and trained and step > trained[0]["step"]:
+            seconds = rows[-1]["time/elapsed"] - trained[0]["time/elapsed"]
+            time_left = max(goal - step, 0) * seconds / (step - trained[0]["step"])
+        score = sum(scores) / len(scores) if scores else None
+        return Status(step, score, time_left, finished, self._is_locked())
+
+    def _latest_rows(self) -> Iterator[dict[str, Any]]:
+        with contextlib.suppress(FileNotFoundError), self.metrics.open("rb") as file:
+            file.seek(max(0, self.metrics.stat().st_size - 2**19))
+            for line in file:
+                with contextlib.suppress(ValueError):  # The first and last may be partial.
+                    if isinstance(row := json.loads(line), dict):
+                        yield row
+
+    # Claiming. A refusal leaves the folder as it was.
+
+    def check(self, config: Config) -> None:
+        """Refuse a folder that is in use, is someone else's, or holds another experiment."""
+        if self._is_locked():
+            raise self._in_use()
+        if not self._record.exists():
+            entries = self.path.iterdir() if self.path.exists() else ()
+            others = sorted(p.name for p in entries if not any(map(p.match, BYSTANDERS)))
+            if others:
+                raise DmveError(
+                    f"{self.path} holds files that are not a dmve run's ({', '.join(others[:3])}). "
+                    "Choose another --logdir."
+                )
+        elif self._config.exists():
+            self._check_same_experiment(config)
+        elif self.checkpoints.exist():
+            raise DmveError(f"{self._config} is missing. Restore it, or choose another --logdir.")
+
+    def _check_same_experiment(self, config: Config) -> None:
+        saved = self.config()
+        with contextlib.suppress(DmveError):  # Then action_dist is listed below.
+            config = config.for_actions(saved.action_dist == "onehot")
+        if names := config.differences(saved):
+            lines = (f"{n} ({getattr(saved, n)} there, {getattr(config, n)} now)" for n in names)
+            raise DmveError(
+                f"{self.path} holds a run with other settings: {', '.join(lines)}. Repeat its "
+                "settings to resume it, or choose another --logdir."
+            )
+        record = self.record()
+        if record["replay_dropped"] and config.steps > record["finished_at"]:
+            raise DmveError(
+                f"{self.path} has dropped its replay, so it cannot go past step "
+                f"{record['finished_at']:,}. Start a longer run with another --logdir."
+            )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its process ends, however that happens."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self._lock.open("a") as file:
+            # Someone who only looks at the status holds the lock for an instant.
+            if not any(_try_lock(file, fcntl.LOCK_EX, pause) for pause in (0, 0.1, 0.3)):
+                raise self._in_use()
+            yield
+
+    def _is_locked(self) -> bool:
+        if not self._lock.exists():
+            return False
+        with self._lock.open() as file:
+            return not _try_lock(file, fcntl.LOCK_SH)
+
+    def _in_use(self) -> DmveError:
+        return DmveError(f"Another process is using {self.path}. Stop it, or use another --logdir.")
+
+    # Writing, under the lock
+
+    def begin(self, config: Config, spaces: Spaces) -> None:
+        """Record the run's settings, and what it starts or resumes with."""
+        record = {"format": FORMAT, "finished_at": 0, "replay_dropped": False, "starts": []}
+        record |= self.record() if self._record.exists() else {}
+        record["starts"] = [*record["starts"], _provenance()]  # type: ignore[misc]
+        self._write_record(record | {"spaces": dataclasses.asdict(spaces)})
+        settings = {name: getattr(config, name) for name in OPTIONS if name != "logdir"}
+        with atomic_write(self._config) as file:
+            YAML().dump({"configs": list(config.configs), **settings}, file)
+        for folder in (self.replay, self.videos, self.checkpoints.folder):
+            folder.mkdir(exist_ok=True)
+
+    def finish(self, step: int) -> None:
+        self._write_record(self.record() | {"finished_at": step})
+
+    def drop_replay(self) -> None:
+        with self.locked():
+            if self.record()["finished_at"] < self.config().steps:
+                raise DmveError(f"{self.path} still needs its replay. Finish the run first.")
+            self._write_record(self.record() | {"replay_dropped": True})
+            if self.replay.exists():
+                shutil.rmtree(self.replay)
+
+    def _write_record(self, record: dict[str, Any]) -> None:
+        with atomic_write(self._record) as file:
+            file.write(json.dumps(record, indent=1).encode())
+
+
+def _try_lock(file: Any, kind: int, pause: float = 0) -> bool:
+    time.sleep(pause)
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _provenance() -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return {"time": time.strftime("%FT%T%z"), "commit": _commit(), "versions": versions}
+
+
+def _commit() -> str | None:
+    checkout = Path(__file__).parents[1]
+    if os.path.exists(checkout / ".git") and shutil.which("git"):
+        command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        # pip notes the commit of a package that it installs from git.
+        origin = importlib.metadata.distribution("dmve").read_text("direct_url.json")
+        return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
+    return None
