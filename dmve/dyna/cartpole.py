@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dmve.dyna import physics
-from dmve.dyna.jit import inlined_methods, kernel
+from dmve.dyna.jit import double, inlined_methods, kernel, single
 from dmve.dyna.networks import ZERO, ZEROS, Five, activation, add_scaled, five, predict
 from dmve.dyna.options import SCORE_EVERY
 from dmve.dyna.physics import Cart
@@ -93,15 +93,15 @@ class CartPole(NamedTuple):
         for member in range(len(members)):
             outputs = predict(members[member], inputs)
             physics.write_cart(self.predictions[member], outputs[:4])
-            mean = add_scaled(mean, np.float32(1 / len(members)), outputs)
+            mean = add_scaled(mean, single(1 / len(members)), outputs)
         deviation = 0.0
         for axis in range(4):
             squares = 0.0
             for member in range(len(members)):
                 squares += (self.predictions[member, axis] - mean[axis]) ** 2
             deviation += math.sqrt(squares / len(members)) / 4
-        state = (np.float64(mean[0]), np.float64(mean[1]), np.float64(mean[2]), np.float64(mean[3]))
-        return state, np.float64(mean[4]), deviation <= self.kappa
+        state = (double(mean[0]), double(mean[1]), double(mean[2]), double(mean[3]))
+        return state, double(mean[4]), deviation <= self.kappa
 
 
 def new_cartpole(networks: Pretrained, members: slice, kappa: float, bins: int) -> CartPole:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmve.dyna.jit import inlined, inlined_methods, kernel
+from dmve.dyna.jit import inlined, inlined_methods, kernel, unsigned
 from dmve.dyna.maze import Maze
 from dmve.dyna.planning import Rules, Transition, learn
 from dmve.dyna.streams import Purpose, below, new_stream
@@ -17,7 +17,7 @@ def _transition(cell: int, action: int, next_cell: int, goals: np.ndarray) -> Tr
     terminal = goals[next_cell]
     # Unsigned indices spare every look-up a test for counting from the end.
     return Transition(
-        np.uint64(cell), np.uint64(action), 1.0 * terminal, np.uint64(next_cell), terminal
+        unsigned(cell), unsigned(action), 1.0 * terminal, unsigned(next_cell), terminal
     )
 
 
@@ -36,7 +36,7 @@ class Grid(NamedTuple):
     last_predecessor: bool
 
     def observe(self) -> int:
-        return np.uint64(self.position[0])
+        return unsigned(self.position[0])
 
     def step(self, action: int, stream: np.ndarray) -> Transition:
         cell = self.observe()
@@ -100,7 +100,7 @@ class Grid(NamedTuple):
 
 @inlined
 def _pair(cell: int, action: int) -> int:
-    return np.uint64(4) * np.uint64(cell) + np.uint64(action)
+    return unsigned(4) * unsigned(cell) + unsigned(action)
 
 
 def new_grid(maze: Maze, learned: bool = False, last_predecessor: bool = False) -> Grid:

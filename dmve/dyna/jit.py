@@ -5,15 +5,22 @@ import inspect
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import overload_method, register_jitable
 
 from dmve.dyna.cache import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
+
+# Casts that pick a machine type. To the type checker the results stay floats and ints.
+single = cast(Callable[[float], float], np.float32)
+double = cast(Callable[[float], float], np.float64)
+signed = cast(Callable[[Any], int], np.int64)
+unsigned = cast(Callable[[int], int], np.uint64)
 
 # Numba notices edits to a kernel's own file only, and ours call into several.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
@@ -52,8 +59,8 @@ def _register(name: str, method: Callable[..., Any]) -> None:
         return _unannotated(getattr(self.instance_class, name))
 
     choose.__signature__ = inspect.signature(_unannotated(method))  # type: ignore[attr-defined]
-    options = {"forceinline": True, **_OPTIONS}
-    overload_method(numba.types.BaseNamedTuple, name, jit_options=options)(choose)
+    options: dict[str, Any] = {"jit_options": {"forceinline": True, **_OPTIONS}}
+    overload_method(numba.types.BaseNamedTuple, name, **options)(choose)
 
 
 def _unannotated(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,13 +8,13 @@ import math
 
 import numpy as np
 
-from dmve.dyna.jit import inlined
+from dmve.dyna.jit import inlined, single
 
 Five = tuple[float, float, float, float, float]
 
 # A network is one array with a column per hidden unit. These are its rows.
 INPUT, HIDDEN_BIAS, OUTPUT, OUTPUT_BIAS, ROWS = 0, 5, 6, 11, 12
-ZERO = np.float32(0)
+ZERO = single(0)
 ZEROS = (ZERO,) * 5
 
 
@@ -38,7 +38,6 @@ def new_network(hidden: int, random: np.random.Generator) -> np.ndarray:
 
 @inlined
 def five(state: tuple[float, ...], extra: float) -> Five:
-    single = np.float32
     return single(state[0]), single(state[1]), single(state[2]), single(state[3]), single(extra)
 
 
@@ -106,7 +105,6 @@ def adam(
     network: np.ndarray, gradient: np.ndarray, moments: np.ndarray, count: int, rate: float
 ) -> None:
     """Update number `count`, from 1, with Kingma and Ba's defaults."""
-    single = np.float32
     step = single(rate / (1 - 0.9 ** float(count)))
     correction = single(1 / (1 - 0.999 ** float(count)))
     for row in range(ROWS):

@@ -11,8 +11,12 @@ from dmve.errors import DmveError, nearest
 
 MAX_SIDE = 500
 SCORE_EVERY = 500  # CartPole's real steps between scores.
-REDUCED_GRID = {"step_sizes": [1e-3, 1e-4], "kappas": [2**-6, 2**-8], "bins": [10]}
-FULL_GRID = {
+REDUCED_GRID: dict[str, list[float]] = {
+    "step_sizes": [1e-3, 1e-4],
+    "kappas": [2**-6, 2**-8],
+    "bins": [10],
+}
+FULL_GRID: dict[str, list[float]] = {
     "step_sizes": [1e-1, 1e-2, 1e-3, 1e-4],
     "kappas": [2.0**-power for power in range(4, 9)],
     "bins": [6, 8, 10, 15, 20],
@@ -98,7 +102,7 @@ def _add_cartpole(parser: _Parser) -> None:
         ("kappas", "limits on an ensemble's deviation", _number(float, 1e-9, 1000)),
         ("bins", "bins a dimension for the moving error", _number(int, 1, 40)),
     ]:
-        shown = " ".join(map(str, REDUCED_GRID[name]))  # type: ignore[call-overload]
+        shown = " ".join(map(str, REDUCED_GRID[name]))
         parser.list_flag(name, f"{help} to tune over (default: {shown})", None, item)
     parser.flag("full_grid", "tune over the paper's whole grid", action="store_true")
     parser.flag("seeds", "seeds to report", 24, type=_SEEDS)

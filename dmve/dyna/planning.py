@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from dmve.dyna.agents import BUDGET, Planner
-from dmve.dyna.jit import inlined
+from dmve.dyna.jit import inlined, signed, unsigned
 from dmve.dyna.streams import below, uniform
 
 State = Any  # A cell's number, or the cart's four coordinates.
@@ -75,7 +75,7 @@ def epsilon_greedy(values: tuple[float, ...], epsilon: float, stream: np.ndarray
     candidates = (uniform(stream) < epsilon) * ((1 << len(values)) - 1)
     for action in range(len(values)):
         candidates |= (values[action] == best) << action
-    return np.int64(_CHOICES[below(stream, 12), np.uint64(candidates)])  # type: ignore[return-value]
+    return signed(_CHOICES[below(stream, 12), unsigned(candidates)])
 
 
 @inlined

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from dmve.dyna import networks, physics
 from dmve.dyna.agents import Planner
-from dmve.dyna.jit import inlined, kernel
+from dmve.dyna.jit import inlined, kernel, single
 from dmve.dyna.networks import ROWS, ZERO, ZEROS, aligned, aligned_zeros, five, predict
 from dmve.dyna.planning import Rules, epsilon_at, epsilon_greedy, largest, td_error
 from dmve.dyna.streams import Purpose, below, new_stream
@@ -133,7 +133,7 @@ def _regress(
             outputs = predict(training.network, networks.column(examples, 0, example))
             for index in range(5):
                 error = outputs[index] - examples[5 + index, example]
-                training.errors[index, example] = error * np.float32(2 / (5 * MODEL_BATCH))
+                training.errors[index, example] = error * single(2 / (5 * MODEL_BATCH))
         _descend(training, count)
 
 

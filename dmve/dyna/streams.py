@@ -4,7 +4,7 @@ import enum
 
 import numpy as np
 
-from dmve.dyna.jit import inlined
+from dmve.dyna.jit import inlined, signed
 
 
 class Purpose(enum.IntEnum):
@@ -26,7 +26,7 @@ def _bits32(stream: np.ndarray) -> int:
     word = stream[0]
     word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64(word >> np.uint64(32))  # type: ignore[return-value]
+    return signed(word >> np.uint64(32))
 
 
 @inlined

@@ -2,15 +2,18 @@
 
 import collections
 import functools
+import itertools
 import math
 import statistics
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from dmve.dyna.workers import Workers
 from dmve.errors import DmveError
 
 FIRST_TUNING_SEED = 1_000_000  # Reported seeds count from 0.
+TUNING_SHARES = (1 / 16, 1 / 8, 1 / 4)  # Seeds by round, against the number reported.
 MAX_RUNS = 500_000
 
 Key = TypeVar("Key", bound=Hashable)
@@ -40,8 +43,11 @@ class Study(NamedTuple):
     run: Callable[[Trial, int], Outcome]
 
 
+Scores = dict[Trial, list[float]]
+
+
 class Results(NamedTuple):
-    tuning: dict[Trial, list[float]]
+    tuning: Scores
     reported: dict[Trial, list[Outcome]]  # Each length's tuned trial, by seed.
     best: list[Trial]  # Each agent's tuned length, at each side.
 
@@ -65,38 +71,41 @@ def check_size(trials: int, seeds: int) -> None:
 
 
 def conduct(study: Study, workers: Workers) -> Results:
-    tuning: dict[Trial, list[float]] = collections.defaultdict(list)
-
-    def measure(seeds: dict[Trial, range], title: str) -> dict[Trial, list[Outcome]]:
-        jobs = [
-            functools.partial(study.run, trial, seed) for trial in seeds for seed in seeds[trial]
-        ]
-        outcomes = iter(workers.run(jobs, title))
-        return {trial: [next(outcomes) for _ in seeds[trial]] for trial in seeds}
-
-    def top(trials: Sequence[Trial], count: int) -> list[Trial]:
-        if len(trials) <= count:
-            return list(trials)
-        return sorted(trials, key=lambda trial: -statistics.fmean(tuning[trial]))[:count]
-
-    # Successive halving: each round doubles the seeds and keeps the better half of each length.
-    rivals = group(study.trials, lambda trial: (trial.agent, trial.side))
-    races = list(
-        group(study.trials, lambda trial: (trial.agent, trial.side, trial.length)).values()
-    )
-    for number, fraction in enumerate((1 / 16, 1 / 8, 1 / 4), start=1):
+    tuning: Scores = {}
+    rivals = group(study.trials, attrgetter("agent", "side"))
+    races = list(group(study.trials, attrgetter("agent", "side", "length")).values())
+    # Successive halving: each round doubles the seeds and keeps the better half of each race.
+    for number, share in enumerate(TUNING_SHARES, start=1):
         seeds = {}
-        for trial in (trial for race in races for trial in race):
+        for trial in itertools.chain(*races):
             if len(rivals[trial.agent, trial.side]) > 1:
-                total = math.ceil(fraction * max(16, study.seeds[trial.side]))
-                seeds[trial] = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + total)[
-                    len(tuning[trial]) :
-                ]
-        for trial, outcomes in measure(seeds, f"Tuning {number}/3").items():
+                done = len(tuning.setdefault(trial, []))
+                due = math.ceil(share * max(study.seeds[trial.side], 1 / TUNING_SHARES[0]))
+                seeds[trial] = range(FIRST_TUNING_SEED + done, FIRST_TUNING_SEED + due)
+        title = f"Tuning {number}/{len(TUNING_SHARES)}"
+        for trial, outcomes in _measure(study, seeds, workers, title).items():
             tuning[trial] += [outcome.score for outcome in outcomes]
-        races = [top(race, max(2, len(race) // 2)) for race in races]
+        races = [_top(race, max(2, len(race) // 2), tuning) for race in races]
 
-    winners = [top(race, 1)[0] for race in races]
-    lengths = group(winners, lambda trial: (trial.agent, trial.side)).values()
-    reported = measure({trial: range(study.seeds[trial.side]) for trial in winners}, "Reporting")
-    return Results(dict(tuning), reported, [top(trials, 1)[0] for trials in lengths])
+    seeds = {trial: range(study.seeds[trial.side]) for trial in _winners(races, tuning)}
+    reported = _measure(study, seeds, workers, "Reporting")
+    best = _winners(group(reported, attrgetter("agent", "side")).values(), tuning)
+    return Results(tuning, reported, best)
+
+
+def _measure(
+    study: Study, seeds: dict[Trial, range], workers: Workers, title: str
+) -> dict[Trial, list[Outcome]]:
+    jobs = [functools.partial(study.run, trial, seed) for trial in seeds for seed in seeds[trial]]
+    outcomes = iter(workers.run(jobs, title))
+    return {trial: [next(outcomes) for _ in seeds[trial]] for trial in seeds}
+
+
+def _top(race: list[Trial], count: int, tuning: Scores) -> list[Trial]:
+    if len(race) <= count:
+        return race
+    return sorted(race, key=lambda trial: -statistics.fmean(tuning[trial]))[:count]
+
+
+def _winners(races: Iterable[list[Trial]], tuning: Scores) -> list[Trial]:
+    return [_top(race, 1, tuning)[0] for race in races]

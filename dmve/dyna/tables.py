@@ -78,12 +78,16 @@ def _with_margin(interval: Interval, sign: str = "") -> str:
 def overview(results: Results, task: str) -> str:
     """Each agent at its tuned settings, and the lead of the paper's agent over it."""
     settings = TRIAL_COLUMNS[task]
-    rows = [[*settings, "seeds", "score (95%)", f"lead of {PROPOSED_AGENT[task]}", ""]]
+    rows = [[*settings, "seeds", "score (95%)", f"lead of {PROPOSED_AGENT[task]}"]]
     for trials in group(results.best, lambda trial: trial.side).values():
         proposed = next((trial for trial in trials if trial.agent == PROPOSED_AGENT[task]), None)
         rows += [_overview_row(results, trial, proposed, settings) for trial in trials]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    for trial, outcomes in results.reported.items():
+        if diverged := sum(outcome.diverged for outcome in outcomes):
+            lines.append(f"{trial.agent}, length {trial.length}: {diverged} diverged, still scored")
+    return "\n".join(lines)
 
 
 def _overview_row(
@@ -92,11 +96,9 @@ def _overview_row(
     scores, lead = results.scores(trial), "-"
     if proposed and proposed != trial:
         lead = _with_margin(difference_interval(results.scores(proposed), scores), "+")
-    diverged = sum(outcome.diverged for outcome in results.reported[trial])
     return [
         *(str(value or "-") for value in _pick(trial, settings)),
         str(len(scores)),
         _with_margin(mean_interval(scores)),
         lead,
-        f"{diverged} diverged" if diverged else "",
     ]

@@ -10,13 +10,13 @@ Result = TypeVar("Result")
 
 
 class Workers(NamedTuple):
-    count: int
+    threads: int
 
     def run(self, jobs: Sequence[Callable[[], Result]], title: str) -> list[Result]:
         """Results are in the jobs' order. An interruption cancels the jobs not yet started."""
         if not jobs:
             return []
-        pool = ThreadPoolExecutor(self.count)
+        pool = ThreadPoolExecutor(self.threads)
         try:
             results = pool.map(lambda job: job(), jobs)
             return list(tqdm(results, title, len(jobs), unit="run", mininterval=1, smoothing=0))
