@@ -46,11 +46,18 @@ class RunDir:
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self._config, self._record = self.path / "config.yaml", self.path / "run.json"
         self._lock = self.path / ".lock"
+        self._holds_lock = False
 
     # Reading
 
     def exists(self) -> bool:
         return self._record.exists() and self._config.exists()
+
+    def has_begun(self) -> bool:
+        """The first checkpoint is written before the first row of metrics."""
+        return self.checkpoints.exist() or (
+            self.metrics.exists() and self.metrics.stat().st_size > 0
+        )
 
     def record(self) -> dict[str, Any]:
         if not self._record.exists():
@@ -99,7 +106,7 @@ class RunDir:
 
     def check(self, config: Config) -> None:
         """Refuse a folder that is in use, is someone else's, or holds another experiment."""
-        if self._is_locked():
+        if not self._holds_lock and self._is_locked():
             raise self._in_use()
         if not self._record.exists():
             entries = self.path.iterdir() if self.path.exists() else ()
@@ -139,7 +146,11 @@ class RunDir:
             # Someone who only looks at the status holds the lock for an instant.
             if not any(_try_lock(file, fcntl.LOCK_EX, pause) for pause in (0, 0.1, 0.3)):
                 raise self._in_use()
-            yield
+            self._holds_lock = True
+            try:
+                yield
+            finally:
+                self._holds_lock = False
 
     def _is_locked(self) -> bool:
         if not self._lock.exists():
@@ -154,6 +165,11 @@ class RunDir:
 
     def begin(self, config: Config, spaces: Spaces) -> None:
         """Record the run's settings, and what it starts or resumes with."""
+        if self.has_begun() and self.spaces() != spaces:
+            raise DmveError(
+                f"The observations or actions of {config.task} have changed since {self.path} was "
+                "begun. Restore them, or choose another --logdir."
+            )
         record = {"format": FORMAT, "finished_at": 0, "replay_dropped": False, "starts": []}
         record |= self.record() if self._record.exists() else {}
         record["starts"] = [*record["starts"], _provenance()]  # type: ignore[misc]

@@ -1,0 +1,1 @@
+"""Environments of every suite behind one interface, here or in a worker. No TensorFlow."""

@@ -1,0 +1,54 @@
+"""Atari games as the Dreamer paper plays them: sticky actions, no-op starts, whole games."""
+
+import numpy as np
+
+from dmve.config import Config
+from dmve.errors import DmveError, nearest
+from dmve.spaces import Actions, Part, Spaces
+
+MAX_NOOPS = 30
+
+
+class Atari:
+    renderer = "the emulator's own"
+
+    def __init__(self, config: Config):
+        try:
+            import ale_py
+        except ImportError:
+            raise DmveError("Atari needs ale-py. Run `pip install ale-py`.") from None
+        games = {f"atari_{game}": game for game in ale_py.roms.get_all_rom_ids()}
+        if config.task not in games:
+            raise DmveError(f"Unknown task {config.task!r}. {nearest(config.task, games)}")
+        if config.obs not in ("auto", "image"):
+            raise DmveError(f"Atari gives only an image. Leave out --obs {config.obs}.")
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        options = {"frameskip": 1, "repeat_action_probability": 0.25, "obs_type": "ram"}
+        try:
+            self._env = ale_py.AtariEnv(games[config.task], **options | config.env_kwargs)
+        except TypeError as error:
+            raise DmveError(f"{config.task} does not take these env_kwargs: {error}.") from None
+        self._screens = np.zeros((2, *self._env.ale.getScreenDims(), 3), np.uint8)
+        self._frames = 0
+        image = Part([], list(self._screens.shape[1:]))
+        self.spaces = Spaces(Actions(choices=int(self._env.action_space.n)), image)
+
+    def reset(self, seed: int) -> None:
+        self._env.reset(seed=seed)
+        self._screens[:], self._frames = 0, 0
+        for _ in range(np.random.default_rng(seed).integers(1, MAX_NOOPS + 1)):
+            self.advance(0)
+
+    def advance(self, action: int) -> tuple[float, bool, bool]:
+        _, reward, terminated, truncated, _ = self._env.step(action)
+        self._frames += 1
+        self._env.ale.getScreenRGB(self._screens[self._frames % 2])
+        return float(reward), terminated, truncated
+
+    def observe(self) -> np.ndarray:
+        return np.maximum(*self._screens)  # Some sprites are drawn in every other frame only.
+
+    render = observe
+
+    def close(self) -> None:
+        self._env.close()

@@ -1,0 +1,88 @@
+"""Loads TensorFlow quietly, and chooses the device, the precision and the compiler."""
+
+import contextlib
+import ctypes
+import dataclasses
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+from dmve.config import Config
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    device: str
+    dtype: str
+    xla: bool
+
+    def __str__(self) -> str:
+        return f"{self.device}, {self.dtype}, {'XLA' if self.xla else 'no XLA'}"
+
+
+def choose_dtype(precision: str, gpu_capability: tuple[int, int] | None, cpu_bf16: bool) -> str:
+    if precision in ("32", "bf16", "fp16"):
+        return {"32": "float32", "bf16": "bfloat16", "fp16": "float16"}[precision]
+    if gpu_capability:
+        return "bfloat16" if gpu_capability >= (8, 0) else "float16"
+    return "bfloat16" if cpu_bf16 or precision == "16" else "float32"
+
+
+def cpu_has_bfloat16() -> bool:
+    info = Path("/proc/cpuinfo")
+    return info.exists() and not {"avx512_bf16", "amx_bf16"}.isdisjoint(info.read_text().split())
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def detect(config: Config) -> Hardware:
+    tf = load_tensorflow()
+    gpus = tf.config.get_visible_devices("GPU")
+    device, capability = f"CPU with {cores()} cores", None
+    if gpus:
+        # This fails once a program has used the GPU, and then that program's choices stand.
+        with contextlib.suppress(RuntimeError):
+            tf.config.set_visible_devices(gpus[0], "GPU")
+            tf.config.experimental.set_memory_growth(gpus[0], config.gpu_growth)
+        details = tf.config.experimental.get_device_details(gpus[0])
+        device, capability = details.get("device_name", "GPU"), details.get("compute_capability")
+    dtype = choose_dtype(config.precision, capability, cpu_has_bfloat16())
+    return Hardware(device, dtype, bool(gpus) if config.jit == "auto" else bool(config.jit))
+
+
+def load_tensorflow() -> ModuleType:
+    if "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        _keep_freed_memory()
+        with _silent_stderr():
+            import tensorflow as tf
+
+            tf.get_logger().setLevel("ERROR")
+            tf.config.list_physical_devices()
+    return sys.modules["tensorflow"]
+
+
+def _keep_freed_memory() -> None:
+    """glibc unmaps each large tensor when freed. Faulting it in again takes a third of an update."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)
+
+
+@contextlib.contextmanager
+def _silent_stderr() -> Iterator[None]:
+    """TensorFlow's C++ writes some start-up lines before it reads its log level."""
+    original = os.dup(2)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)

@@ -1,0 +1,113 @@
+"""The agent as compiled, pure TensorFlow functions of nested dictionaries of arrays."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from dmve import optimizer
+from dmve.agent import Agent, Report
+from dmve.config import Config
+from dmve.distributions import Noise
+from dmve.errors import DmveError
+from dmve.hardware import Hardware
+from dmve.kernels import Kernels, Tensor
+from dmve.layout import Layout, owner
+from dmve.networks import Networks, Tensors
+from dmve.spaces import Spaces
+
+UPSTREAM_NAMES = {"model": "model", "actor": "actor", "critic": "value"}
+
+
+class TensorFlowPrograms:
+    """`model` is always the `weight` and `scale` parts of a learner's state."""
+
+    def __init__(self, config: Config, spaces: Spaces, hardware: Hardware):
+        self.config, self.spaces, self.hardware = config, spaces, hardware
+        self.kernels = Kernels(tf.as_dtype(hardware.dtype), hardware.xla)
+        shapes: dict[str, tuple[int, ...]] = {}
+        with tf.Graph().as_default():
+            Networks(config, spaces, self.kernels, lambda n, s: tf.zeros(shapes.setdefault(n, s)))
+        self.layout = Layout(shapes)
+        # A single decision is all overhead, which XLA removes on a CPU too. Planning is not.
+        policy_xla = hardware.xla or (config.jit == "auto" and config.method != "planet")
+        functions: dict[str, tuple[Callable, bool]] = {
+            "update": (self.update, hardware.xla),
+            "collect": (functools.partial(self.policy, training=True), policy_xla),
+            "evaluate": (functools.partial(self.policy, training=False), policy_xla),
+            "predict": (self.predict, hardware.xla),
+        }
+        self.compiled = {
+            name: tf.function(function, jit_compile=xla, autograph=False)
+            for name, (function, xla) in functions.items()
+        }
+
+    def run(self, name: str, *arguments: Any) -> Any:
+        try:
+            return self.compiled[name](*arguments)
+        except tf.errors.ResourceExhaustedError:
+            raise DmveError(
+                f"The {self.hardware.device} ran out of memory. Free some and repeat the command, "
+                "or start a run with a smaller --batch_size or --horizon."
+            ) from None
+
+    def put(self, arrays: Any) -> Any:
+        return tf.nest.map_structure(lambda array: tf.identity(tf.constant(array)), arrays)
+
+    def get(self, tensors: Any) -> Any:
+        return tf.nest.map_structure(lambda tensor: tensor.numpy(), tensors)
+
+    def gradients(self, state: dict, batch: Tensors, noise: Noise) -> tuple[Report, Tensors]:
+        """Each loss's gradient by its own weights, flat, and times the loss scale."""
+        weights = self._unpack(state)
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(weights)
+            report = self._agent(weights, state, self.kernels).losses(batch, noise)
+        gradients = {}
+        for group, loss in report.losses.items():
+            own = [weights[name] for name in self.layout.names(group)]
+            parts = tape.gradient(loss, own, output_gradients=state["loss_scale"][group])
+            gradients[group] = tf.concat([tf.reshape(part, [-1]) for part in parts], 0)
+        return report, gradients
+
+    def update(self, state: dict, batch: Tensors, key: Tensor) -> tuple[dict, Tensors]:
+        """The next state, and this update's metrics, which are zero if it was skipped."""
+        report, gradients = self.gradients(state, batch, Noise(key))
+        finite = tf.math.is_finite(sum(report.losses.values()))
+        changes, norms, applied = optimizer.step(self.config, self.layout, state, gradients, finite)
+        if self.kernels.dtype != tf.float16:
+            del changes["loss_scale"]  # It stays 1: only float16 lacks the range.
+        metrics = dict(report.metrics)
+        for group, loss in report.losses.items():
+            metrics[f"{UPSTREAM_NAMES[group]}_loss"] = loss
+            metrics[f"{UPSTREAM_NAMES[group]}_grad_norm"] = norms[group]
+        metrics = {name: tf.where(applied, value, 0.0) for name, value in metrics.items()}
+        return state | changes, metrics | {"count": tf.cast(applied, tf.float32)}
+
+    def policy(
+        self,
+        model: dict,
+        observation: Tensors,
+        memory: Tensors,
+        amount: Tensor,
+        key: Tensor,
+        training: bool,
+    ) -> Tensors:
+        return self.float32_agent(model).policy(observation, memory, amount, Noise(key), training)
+
+    def predict(self, model: dict, batch: Tensors, key: Tensor) -> Tensor:
+        return self.float32_agent(model).predict(batch, Noise(key))
+
+    def float32_agent(self, model: dict) -> Agent:
+        """Casting the weights would cost a decision more than 16 bits save it."""
+        return self._agent(self._unpack(model), model, Kernels(tf.float32, xla=True))
+
+    def _agent(self, weights: Tensors, model: dict, kernels: Kernels) -> Agent:
+        return Agent(self.config, self.spaces, kernels, lambda n, _: weights[n], model["scale"])
+
+    def _unpack(self, model: dict) -> Tensors:
+        return {
+            name: tf.reshape(model["weight"][owner(name)][self.layout.spans[name]], shape)
+            for name, shape in self.layout.shapes.items()
+        }

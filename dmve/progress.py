@@ -1,0 +1,74 @@
+"""What a run prints as it goes: a bar on a terminal, and plain lines elsewhere."""
+
+import logging
+import sys
+import time
+
+from tqdm import tqdm
+
+log = logging.getLogger(__name__)
+
+SECONDS_PER_LINE = 30
+
+
+class Console(logging.Handler):
+    """Prints the package's messages above the bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(record.getMessage(), sys.stderr if record.levelno > logging.INFO else sys.stdout)
+
+    @classmethod
+    def attach(cls) -> None:
+        package = logging.getLogger("dmve")
+        if not package.handlers:
+            package.addHandler(cls())
+            package.setLevel(logging.INFO)
+            package.propagate = False
+
+
+class Progress:
+    """Steps and updates alternate in blocks, so the time left comes from the rate of each."""
+
+    def __init__(self, steps: int, updates: int):
+        self._goal = {"steps": steps, "updates": updates}
+        self._spent = {kind: [0.0, 0] for kind in self._goal}
+        self._last: dict[str, int] = {}
+        self._ticked = self._shown = time.monotonic()
+        self.returns: dict[str, float] = {}
+        self._bar = tqdm(total=steps, disable=None, bar_format="{l_bar}{bar}|{postfix}", desc="")
+
+    def tick(self, steps: int, updates: int) -> None:
+        now, done = time.monotonic(), {"steps": steps, "updates": updates}
+        last, self._last = self._last or done, done
+        kind = "updates" if updates > last["updates"] else "steps"
+        spent = self._spent[kind]
+        if self._spent["updates"][1] > 1:  # What comes before is prefill and compilation.
+            spent[0] += now - self._ticked
+        elif kind == "steps":
+            spent[1] = last["steps"] - steps
+        spent[1] += done[kind] - last[kind]
+        self._ticked = now
+        if now - self._shown > (SECONDS_PER_LINE if self._bar.disable else 0.2):
+            self._shown = now
+            self._show()
+
+    def close(self) -> None:
+        if self._last and not self._bar.disable:
+            self._show()
+        self._bar.close()
+
+    def _show(self) -> None:
+        steps, updates = self._last["steps"], self._last["updates"]
+        parts = [f"step {steps:,} of {self._goal['steps']:,}", f"{updates:,} updates"]
+        parts += [f"{name} return {value:.1f}" for name, value in self.returns.items()]
+        if self._spent["updates"][0]:
+            left = sum(
+                seconds / max(count, 1) * max(self._goal[kind] - self._last[kind], 0)
+                for kind, (seconds, count) in self._spent.items()
+            )
+            parts.append(f"{tqdm.format_interval(left)} left")
+        if self._bar.disable:
+            log.info(", ".join(parts))
+        else:
+            self._bar.n = min(steps, self._goal["steps"])
+            self._bar.set_postfix_str(", ".join(parts))
