@@ -4,6 +4,7 @@ from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's colours, safe under colour blindness. Tol's wine replaces their faint yellow.
 PALETTE = (
@@ -19,7 +20,7 @@ PALETTE = (
 
 matplotlib.rcParams.update(
     {
-        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=PALETTE),
+        "axes.prop_cycle": cycler(color=PALETTE),
         "axes.grid": True,
         "axes.axisbelow": True,
         "axes.spines.top": False,
