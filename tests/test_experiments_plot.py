@@ -68,7 +68,8 @@ def test_the_same_learner_is_level_with_its_published_bins(tmp_path, curves, nam
 
 
 def test_published_episodes_that_are_not_binned_get_bins(tmp_path, curves):
-    published(tmp_path / "scores.json", [3, 8, 11, 19], [1, 3, None, 5])
+    """Episodes of parallel environments end in bursts, which also lie on a grid."""
+    published(tmp_path / "scores.json", [2, 4, 6, 18, 20], [1, 2, 3, None, 5])
     assert curves("scores.json", "--bins", "10") == {"dreamer": [(10, 2, 0, 1), (20, 5, 0, 1)]}
 
 
@@ -171,6 +172,7 @@ def test_filters(tmp_path, curves):
         "\ufeff" + TABLE.replace("\n", "\r\n"),
         TABLE.replace(",", ";").replace(".", ","),
         TABLE.replace(",", "\t"),
+        TABLE.replace("sac,1", "SAC,1"),
         "My results\n\n" + TABLE.replace("\n", "\n,,,,\n"),
         "Seed, Return, Step, Task, Method\n1, 2.5, 1e1, Walker Run, sac\n0,1.5,10,walker_run,sac",
     ],

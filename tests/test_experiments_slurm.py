@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from experiments_support import script_job, wait_for
+from filelock import FileLock
 
 from dmve.cli import main
 from dmve.experiments import slurm
@@ -30,33 +31,35 @@ time.sleep(100)"""
 @pytest.fixture(autouse=True)
 def own_cluster(monkeypatch, tmp_path):
     monkeypatch.setenv("SLURM_CONF", str(CONFIGURATION))
-    yield
-    for folder in slurm.queued(list(tmp_path.glob("*/*/*/"))):
-        subprocess.run(["scancel", job_id(folder)], check=True)
+    with FileLock(tmp_path.parents[1] / "slurm.lock"):  # Parallel tests would pre-empt each other.
+        yield
+        for folder in slurm.queued(list(tmp_path.glob("*/*/*/"))):
+            subprocess.run(["scancel", job_id(folder)], check=True)
 
 
 def job_id(folder):
     return (folder / slurm.JOB_ID).read_text()
 
 
-def send(name, folder):
-    subprocess.run(["scancel", f"--signal={name}", job_id(folder)], check=True)
+def warn_of_time_limit(folder):
+    """The signal that Slurm sends ahead of the limit. The shortest real one takes a minute."""
+    subprocess.run(["scancel", "--signal=USR2", job_id(folder)], check=True)
+
+
+def preempt(_):
+    subprocess.run(["srun", "--partition=urgent", "--exclusive", "true"], check=True)
 
 
 @pytest.mark.slow
 @needs_slurm
-def test_timed_out_and_preempted_jobs_save_requeue_and_resume(tmp_path):
-    timed_out, preempted = jobs = [script_job(tmp_path, RESUMABLE, seed) for seed in (0, 1)]
-    slurm.submit(jobs, tmp_path, {"cpus_per_task": "1"}, None, drop_replay=False)
-    wait_for((timed_out.folder / "ready").exists)
-    send("USR2", timed_out.folder)  # Slurm's warning of the time limit.
-    wait_for((preempted.folder / "ready").exists)
-    send("TERM", preempted.folder)  # A pre-emption begins so.
-    wait_for((preempted.folder / "saved").exists)
-    send("USR2", preempted.folder)
-    slurm.wait(jobs)
-    for job in jobs:
-        assert (job.folder / "resumed").exists() and logged_error(job.folder) is None
+@pytest.mark.parametrize("interrupt", [warn_of_time_limit, preempt])
+def test_an_interrupted_job_saves_requeues_and_resumes(tmp_path, interrupt):
+    job = script_job(tmp_path, RESUMABLE)
+    slurm.submit([job], tmp_path, {"cpus_per_task": "1"}, None, drop_replay=False)
+    wait_for((job.folder / "ready").exists)
+    interrupt(job.folder)
+    slurm.wait([job])
+    assert (job.folder / "resumed").exists() and logged_error(job.folder) is None
 
 
 @pytest.mark.slow
@@ -66,10 +69,10 @@ def test_a_real_sweep_is_submitted_once_and_lists_its_failure(tmp_path, capsys):
     command += ["--task", "gym_Pendulum-v1", "gym_Missing-v0", "--slurm", "cpus-per-task=1"]
     assert main([*command, "--detach"]) == 0
     assert main(command) == 1
-    assert "Failed gym_Missing-v0/dmve-debug/0: " in capsys.readouterr().err
+    assert "Failed gym_Missing-v0/dmve-debug/0: Unknown task" in capsys.readouterr().err
     folder = make_job(tmp_path, ["debug"], {"task": "gym_Pendulum-v1"}).folder
     assert RunDir(folder).status().finished
-    assert (folder / LOG).read_text().count("sbatch") == 1
+    assert (folder / LOG).read_text().count("-m dmve train") == 1
 
 
 @needs_slurm

@@ -65,13 +65,13 @@ def task_curves(runs: Sequence[Run], width: float | None) -> tuple[list[Curve], 
 
 
 def published_bins(seeds: Sequence[Run]) -> Bins | None:
-    """The bins of a published series whose points lie on one even grid, perhaps with holes."""
+    """The bins of a published series whose points fill one even grid, but for a few holes."""
     gaps = np.concatenate([np.diff(run.xs) for run in seeds])
     if not (seeds[0].published and gaps.size and gaps.min() > 0):
         return None
     bins = Bins(gaps.min(), seeds[0].xs[0])
     on_grid = all(np.array_equal(bins.ends(run.xs), run.xs) for run in seeds)
-    return bins if on_grid and np.median(gaps) == bins.width else None
+    return bins if on_grid and gaps.mean() < 1.5 * bins.width else None
 
 
 def automatic_width(methods: Sequence[Sequence[Run]]) -> float:

@@ -14,11 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from dmve.errors import DmveError
-from dmve.experiments.jobs import PROMPT, Job, python_path
+from dmve.experiments.jobs import LOG, Job, python_path
 
 JOB_ID = ".slurm_job"
 MAX_CORES, MINUTES = 8, 24 * 60
 MAX_REQUEUES = 1000
+WARNING_SECONDS = 45  # Before the time limit. Training saves within 15.
 LONGEST_POLL_SECONDS = 60
 KILL_SECONDS = 60  # Longer than Slurm's default wait between SIGTERM and SIGKILL.
 
@@ -86,6 +87,7 @@ def submit(
     executor = submitit.SlurmExecutor(root.absolute() / ".slurm", max_num_timeout=MAX_REQUEUES)
     executor.update_parameters(
         job_name="dmve",
+        signal_delay_s=WARNING_SECONDS,
         array_parallelism=at_once or len(jobs),
         setup=[f"export PYTHONPATH={shlex.quote(python_path())}"],
         additional_parameters={"requeue": True, "ntasks": 1, **options},
@@ -99,7 +101,8 @@ def submit(
             f"Slurm refused the jobs. Check the options after --slurm.\n{error}"
         ) from None
     for job, handle in zip(jobs, submitted, strict=True):
-        job.note(f"{PROMPT}sbatch  # job {handle.job_id}")
+        job.folder.mkdir(parents=True, exist_ok=True)
+        (job.folder / LOG).touch()  # Lets --status list the run while it waits.
         (job.folder / JOB_ID).write_text(handle.job_id)
     resources = " ".join(f"{name}={value}" for name, value in options.items())
     print(f"Submitted Slurm job {submitted[0].job_id.partition('_')[0]} with {resources}.")

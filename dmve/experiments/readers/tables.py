@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,19 +22,19 @@ HEADER_WITHIN_LINES = 20
 
 
 def read_table(path: Path, xaxis: str, yaxis: str) -> Iterator[Run]:
-    points = defaultdict(list)
     try:
-        for task, method, seed, x, y in _records(path, xaxis, yaxis):
-            points[task, method, seed].append((x, y))
+        records = list(_records(path, xaxis, yaxis))
     except csv.Error as error:
         raise DmveError(f"{path} is not valid CSV ({error}). Save it again as CSV.") from None
-    if not points:
+    if not records:
         raise DmveError(f"{path} has no rows below its header. Add some, or leave the file out.")
-    names = task_names(task for task, _, _ in points)
-    seeds: dict[tuple[str, str, str], list[tuple[float, float]]] = defaultdict(list)
+    tasks = task_names(task for task, *_ in records)
+    methods: dict[str, str] = {}
+    points = defaultdict(list)
+    for task, spelling, seed, x, y in records:
+        method = methods.setdefault(unicodedata.normalize("NFKC", spelling).casefold(), spelling)
+        points[tasks[task], method, seed].append((x, y))
     for (task, method, seed), pairs in points.items():
-        seeds[names[task], method, seed] += pairs
-    for (task, method, seed), pairs in seeds.items():
         xs, ys = np.array(pairs).T
         yield Run(task, method, seed, path.resolve(), xs, ys)
 
