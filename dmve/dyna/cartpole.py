@@ -1,7 +1,7 @@
 """CartPole as a task: values linear in fixed features, and learned models."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -131,7 +131,11 @@ def _greedy_return(task: CartPole, stream: np.ndarray) -> float:
     return total
 
 
-_learn = kernel(learn)
+@kernel
+def _learn(*arguments: Any) -> None:
+    learn(*arguments)
+
+
 _new_episode = kernel(physics.new_episode)
 
 

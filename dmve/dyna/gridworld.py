@@ -1,6 +1,6 @@
 """A maze as a task: tabular values, and models that are exact or learned."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Grid(NamedTuple):
     model_successors: np.ndarray
     model_predecessors: np.ndarray
     predecessor_counts: np.ndarray
+    learned: bool
     last_predecessor: bool
 
     def observe(self) -> int:
@@ -42,13 +43,13 @@ class Grid(NamedTuple):
         cell = self.observe()
         real = _transition(cell, action, self.successors[_pair(cell, action)], self.goals)
         self.position[0] = self.start if real.terminal else real.next_state
-        self.fit_models(real)
+        if self.learned:
+            self.model_successors[_pair(cell, action)] = real.next_state
+        if self.learned or self.last_predecessor:
+            self.note_predecessor(real.next_state, _pair(cell, action))
         return real
 
-    def fit_models(self, real: Transition) -> None:
-        """Exact models know every step already, so this leaves them as they are."""
-        pair, cell = _pair(real.state, real.action), real.next_state
-        self.model_successors[pair] = cell
+    def note_predecessor(self, cell: int, pair: int) -> None:
         if self.last_predecessor:
             self.predecessor_counts[cell] = 0
         count = self.predecessor_counts[cell]
@@ -106,8 +107,8 @@ def _pair(cell: int, action: int) -> int:
 def new_grid(maze: Maze, learned: bool = False, last_predecessor: bool = False) -> Grid:
     successors = maze.successors.ravel()
     predecessors, counts = maze.predecessors
-    # Until a learned model has seen a move, it expects to stay put, as in Sutton's Dyna-Q+.
-    staying = np.arange(len(successors), dtype=np.uint32) // 4
+    if learned or last_predecessor:
+        predecessors, counts = np.zeros_like(predecessors), np.zeros_like(counts)
     return Grid(
         start=maze.start,
         goals=maze.goals,
@@ -116,14 +117,20 @@ def new_grid(maze: Maze, learned: bool = False, last_predecessor: bool = False) 
         q=np.zeros(len(successors)),
         largest_error=np.zeros(len(successors)),
         buffer=np.zeros(CAPACITY, np.uint32),
-        model_successors=staying if learned else successors.copy(),
-        model_predecessors=np.zeros_like(successors) if learned else predecessors.flatten(),
-        predecessor_counts=np.zeros_like(counts) if learned or last_predecessor else counts.copy(),
+        # Until a learned model has seen a move, it expects to stay put, as in Sutton's Dyna-Q+.
+        model_successors=np.arange(len(successors), dtype=np.uint32) // 4
+        if learned
+        else successors,
+        model_predecessors=predecessors.ravel(),
+        predecessor_counts=counts,
+        learned=learned,
         last_predecessor=last_predecessor,
     )
 
 
-_learn = kernel(learn)
+@kernel
+def _learn(*arguments: Any) -> None:
+    learn(*arguments)
 
 
 def run(grid: Grid, rules: Rules, steps: int, seed: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Dyna-Q for any task: the Q update, the budget split, the rollouts and the loop around them."""
 
+import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -72,7 +73,8 @@ _CHOICES = np.column_stack(
 def epsilon_greedy(values: tuple[float, ...], epsilon: float, stream: np.ndarray) -> int:
     """Breaks ties at random, without a branch that the processor could mispredict."""
     best = largest(values)
-    candidates = (uniform(stream) < epsilon) * ((1 << len(values)) - 1)
+    exploring = math.floor(uniform(stream) - epsilon)  # -1, which has every bit set, or 0.
+    candidates = exploring & ((1 << len(values)) - 1)
     for action in range(len(values)):
         candidates |= (values[action] == best) << action
     return signed(_CHOICES[below(stream, 12), unsigned(candidates)])
