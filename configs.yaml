@@ -98,7 +98,7 @@ defaults:
 
 # The same algorithm, small enough to learn a simple task on two cores in half an hour.
 cpu:
-  steps: 1e5
+  steps: 7e4
   eval_episodes: 10
   render: fast
   deter_size: 128

@@ -14,7 +14,8 @@ from dmve import planner
 from dmve.config import Config
 from dmve.distributions import Noise, OneHot, SquashedGaussian, unit_gaussian_loss
 from dmve.kernels import Kernels, Tensor, fused
-from dmve.networks import Networks, State, Tensors, WeightSource, float32
+from dmve.layout import owner
+from dmve.networks import Networks, State, Tensors, float32, merge_time, swap_time
 from dmve.spaces import IMAGE_SHAPE, Spaces
 
 # Value estimates
@@ -78,15 +79,11 @@ def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
     return tf.reduce_mean(tf.reduce_sum(x * mask, -1)) / tf.maximum(tf.reduce_sum(mask), 1)
 
 
-def merge_time(x: Tensor) -> Tensor:
-    """[B, T, ...] as [N, ...]."""
-    return tf.reshape(x, [-1, *x.shape[2:]])
-
-
 class Report(NamedTuple):
     """What one pass over a batch computes."""
 
     losses: Tensors  # Of the model, the actor and the critic.
+    gradients: Tensors  # By weight: of its own loss, times the loss scale.
     metrics: Tensors
     details: Tensors  # Intermediate values. A compiled update drops those that it does not need.
 
@@ -95,23 +92,48 @@ class Agent:
     """The losses and the policy at one set of weights. `scales` standardise states and rewards."""
 
     def __init__(
-        self,
-        config: Config,
-        spaces: Spaces,
-        kernels: Kernels,
-        weight: WeightSource,
-        scales: Tensors,
+        self, config: Config, spaces: Spaces, kernels: Kernels, weights: Tensors, scales: Tensors
     ):
-        self.config, self.spaces, self.kernels, self.scales = config, spaces, kernels, scales
-        self.nets = Networks(config, spaces, kernels, weight)
+        self.config, self.spaces, self.kernels = config, spaces, kernels
+        self.weights, self.scales = weights, scales
+        self.tape = tf.GradientTape(persistent=True)
+        with self.tape:
+            self.tape.watch(weights)
+            self.nets = Networks(config, spaces, kernels, lambda name, _: weights[name])
 
-    def losses(self, batch: Tensors, noise: Noise) -> Report:
-        """One pass of Algorithm 1. Each loss is then differentiated by its own weights only."""
-        report = Report({}, {}, {})
-        posterior, reconstruction = self.learn_world(batch, noise, report)
+    def learn(self, batch: Tensors, noise: Noise, loss_scale: Tensors) -> Report:
+        """One pass of Algorithm 1. All three gradients are taken at the same weights."""
+        report = Report({}, {}, {}, {})
+
+        def differentiate(group: str) -> None:
+            own = {name: weight for name, weight in self.weights.items() if owner(name) == group}
+            report.gradients.update(
+                self.tape.gradient(report.losses[group], own, loss_scale[group])
+            )
+
+        with self.tape:
+            inferred = self.learn_world(batch, noise, report)
+        differentiate("model")
         if self.config.method == "planet":
             return report
 
+        # Waiting for the model's gradient frees the convolutions' activations first.
+        with tf.control_dependencies(report.gradients.values()):
+            posterior, reconstruction = tf.nest.map_structure(tf.identity, inferred)
+        with self.tape:
+            self.learn_behaviour(posterior, reconstruction, batch, noise, report)
+        differentiate("actor")
+        differentiate("critic")
+        return report
+
+    def learn_behaviour(
+        self,
+        posterior: State,
+        reconstruction: Tensors,
+        batch: Tensors,
+        noise: Noise,
+        report: Report,
+    ) -> None:
         starts = self.starts(posterior)
         mask = self.start_rows(merge_time(batch["mask"]))
         states = self.imagine(starts, noise.fork("imagination"))
@@ -127,7 +149,6 @@ class Agent:
         entropy = self.act(starts.features).entropy(noise.fork("entropy"))
         report.metrics["action_ent"] = masked_mean(entropy, mask)
         report.details["imagined"] = states
-        return report
 
     # The world model
 
@@ -333,9 +354,9 @@ class Agent:
         known = State(*(tf.reshape(x, [count, context, -1]) for x in known))
         future = tf.scan(
             lambda state, inputs: rssm.imagine_step(state, *inputs),
-            [tf.transpose(x[:, context:], [1, 0, 2]) for x in (batch["action"], draws)],
+            [swap_time(x[:, context:]) for x in (batch["action"], draws)],
             State(*(x[:, -1] for x in known)),
         )
-        features = tf.concat([known.features, tf.transpose(future.features, [1, 0, 2])], 1)
+        features = tf.concat([known.features, swap_time(future.features)], 1)
         pixels = 255 * (self.nets.decoder(merge_time(features))["image"] + 0.5)
         return tf.reshape(tf.cast(tf.clip_by_value(pixels, 0, 255), tf.uint8), batch["image"].shape)

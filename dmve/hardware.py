@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import dataclasses
+import gc
 import os
 import platform
 import sys
@@ -59,7 +60,7 @@ def load_tensorflow() -> ModuleType:
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         _keep_freed_memory()
-        with _silent_stderr():
+        with _silent_stderr(), _hidden("keras", "jax"), no_garbage_collection():
             import tensorflow as tf
 
             tf.get_logger().setLevel("ERROR")
@@ -73,6 +74,30 @@ def _keep_freed_memory() -> None:
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(parameter, value)
+
+
+@contextlib.contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """Importing and tracing make millions of lasting objects, which collection only walks over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def _hidden(*modules: str) -> Iterator[None]:
+    """TensorFlow loads these if it can, for seconds, and we use neither."""
+    absent = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
 
 
 @contextlib.contextmanager

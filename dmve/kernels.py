@@ -103,11 +103,15 @@ class Kernels:
 
     def _bias_gradient(self, dy: Tensor) -> Tensor:
         """Summed in float32: TensorFlow's own sum stalls in 16 bits on a CPU, without a word."""
-        rows = tf.reshape(dy, [dy.shape[0], -1])
         if not self.xla and dy.dtype != tf.float16:  # oneDNN's products accumulate in float32.
-            rows = tf.ones([1, rows.shape[0]], dy.dtype) @ rows
-        columns = tf.reshape(tf.cast(rows, tf.float32), [-1, dy.shape[-1]])
-        return tf.cast(tf.reduce_sum(columns, 0), dy.dtype)
+            rows = dy if dy.shape.rank == 2 else tf.reshape(dy, [dy.shape[0], -1])
+            sums = tf.constant(1, dy.dtype, [1, dy.shape[0]]) @ rows
+            if dy.shape.rank == 2:
+                return tf.squeeze(sums, 0)
+            dy = tf.reshape(sums, [-1, dy.shape[-1]])
+        return tf.cast(
+            tf.reduce_sum(tf.cast(dy, tf.float32), [*range(dy.shape.rank - 1)]), dy.dtype
+        )
 
     def _shrink(self, large: Tensor, kernel: Tensor) -> Tensor:
         if self.xla or large.shape[1] > 6:

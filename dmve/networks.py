@@ -24,6 +24,16 @@ def float32(x: Tensor) -> Tensor:
     return tf.cast(x, tf.float32)
 
 
+def swap_time(x: Tensor) -> Tensor:
+    """[B, T, D] as [T, B, D], or back."""
+    return tf.transpose(x, [1, 0, 2])
+
+
+def merge_time(x: Tensor) -> Tensor:
+    """[B, T, ...] as [B x T, ...]."""
+    return tf.reshape(x, [-1, *x.shape[2:]])
+
+
 class State(NamedTuple):
     stoch: Tensor  # z
     deter: Tensor  # h
@@ -155,6 +165,13 @@ def _sample(output: Tensor, noise: Tensor) -> Tensor:
     return tf.cast(mean + std * noise, output.dtype)
 
 
+@fused
+def _elu_of_sum(a: Tensor, b: Tensor) -> Tensor:
+    # In plain ops after a product, this breaks TensorFlow's graph optimizer, which then silently
+    # leaves the whole update unoptimized.
+    return tf.cast(tf.nn.elu(float32(a) + float32(b)), a.dtype)
+
+
 class RSSM:
     """The recurrent state-space model. `noise` is always standard normal, shaped like z."""
 
@@ -205,9 +222,7 @@ class RSSM:
         for action, evidence, draw in zip(*sequences, strict=True):
             state, output = self._infer(self.advance(state, action), evidence, draw)
             steps.append((*state, output))
-        stoch, deter, outputs = (
-            tf.reshape(tf.stack(x, 1), [batch * length, -1]) for x in zip(*steps, strict=True)
-        )
+        stoch, deter, outputs = (merge_time(tf.stack(x, 1)) for x in zip(*steps, strict=True))
         return State(stoch, deter), Gaussian.from_output(outputs)
 
     def _prior_output(self, deter: Tensor) -> Tensor:
@@ -217,7 +232,7 @@ class RSSM:
         return self._kernels.dense(embedding, *self._from_embedding)
 
     def _infer(self, deter: Tensor, evidence: Tensor, noise: Tensor) -> tuple[State, Tensor]:
-        output = self._posterior_out(tf.nn.elu(deter @ self._from_deter + evidence))
+        output = self._posterior_out(_elu_of_sum(deter @ self._from_deter, evidence))
         return State(_sample(output, noise), deter), output
 
 

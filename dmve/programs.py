@@ -11,12 +11,14 @@ from dmve.agent import Agent, Report
 from dmve.config import Config
 from dmve.distributions import Noise
 from dmve.errors import DmveError
-from dmve.hardware import Hardware
+from dmve.hardware import Hardware, no_garbage_collection
 from dmve.kernels import Kernels, Tensor
 from dmve.layout import Layout, owner
 from dmve.networks import Networks, Tensors
 from dmve.spaces import Spaces
 
+# Casting the weights would cost a decision more than 16 bits save it.
+FOR_ACTING = Kernels(tf.float32, xla=True)
 UPSTREAM_NAMES = {"model": "model", "actor": "actor", "critic": "value"}
 
 
@@ -45,7 +47,8 @@ class TensorFlowPrograms:
 
     def run(self, name: str, *arguments: Any) -> Any:
         try:
-            return self.compiled[name](*arguments)
+            with no_garbage_collection():
+                return self.compiled[name](*arguments)
         except tf.errors.ResourceExhaustedError:
             raise DmveError(
                 f"The {self.hardware.device} ran out of memory. Free some and repeat the command, "
@@ -60,16 +63,10 @@ class TensorFlowPrograms:
 
     def gradients(self, state: dict, batch: Tensors, noise: Noise) -> tuple[Report, Tensors]:
         """Each loss's gradient by its own weights, flat, and times the loss scale."""
-        weights = self._unpack(state)
-        with tf.GradientTape(persistent=True) as tape:
-            tape.watch(weights)
-            report = self._agent(weights, state, self.kernels).losses(batch, noise)
-        gradients = {}
-        for group, loss in report.losses.items():
-            own = [weights[name] for name in self.layout.names(group)]
-            parts = tape.gradient(loss, own, output_gradients=state["loss_scale"][group])
-            gradients[group] = tf.concat([tf.reshape(part, [-1]) for part in parts], 0)
-        return report, gradients
+        report = self.agent(state, self.kernels).learn(batch, noise, state["loss_scale"])
+        flat = {name: tf.reshape(gradient, [-1]) for name, gradient in report.gradients.items()}
+        groups = {group: self.layout.names(group) for group in report.losses}
+        return report, {g: tf.concat([flat[n] for n in names], 0) for g, names in groups.items()}
 
     def update(self, state: dict, batch: Tensors, key: Tensor) -> tuple[dict, Tensors]:
         """The next state, and this update's metrics, which are zero if it was skipped."""
@@ -94,20 +91,14 @@ class TensorFlowPrograms:
         key: Tensor,
         training: bool,
     ) -> Tensors:
-        return self.float32_agent(model).policy(observation, memory, amount, Noise(key), training)
+        return self.agent(model).policy(observation, memory, amount, Noise(key), training)
 
     def predict(self, model: dict, batch: Tensors, key: Tensor) -> Tensor:
-        return self.float32_agent(model).predict(batch, Noise(key))
+        return self.agent(model).predict(batch, Noise(key))
 
-    def float32_agent(self, model: dict) -> Agent:
-        """Casting the weights would cost a decision more than 16 bits save it."""
-        return self._agent(self._unpack(model), model, Kernels(tf.float32, xla=True))
-
-    def _agent(self, weights: Tensors, model: dict, kernels: Kernels) -> Agent:
-        return Agent(self.config, self.spaces, kernels, lambda n, _: weights[n], model["scale"])
-
-    def _unpack(self, model: dict) -> Tensors:
-        return {
+    def agent(self, model: dict, kernels: Kernels = FOR_ACTING) -> Agent:
+        weights = {
             name: tf.reshape(model["weight"][owner(name)][self.layout.spans[name]], shape)
             for name, shape in self.layout.shapes.items()
         }
+        return Agent(self.config, self.spaces, kernels, weights, model["scale"])
