@@ -220,7 +220,7 @@ def test_colours_stay_with_their_methods_and_series_look_different():
         return drawing.method_looks(Curve("t", m, m, *[np.ones(1)] * 4) for m in methods)
 
     crowd = looks("dmve", "dreamer", *"abcdefghijklmnopqrstuvwxyz")
-    assert crowd["dreamer"] == looks("dreamer")["dreamer"] != crowd["dmve"]
+    assert crowd["dreamer"] == looks("dreamer-cpu")["dreamer-cpu"] != crowd["dmve"]
     assert len(set(crowd.values())) == len(crowd)
 
 

@@ -51,7 +51,10 @@ def method_looks(curves: Iterable[Curve]) -> dict[str, Look]:
     """A colour for each method, where possible the same in every figure; dashes for variants."""
     series = sorted({(curve.method, curve.label) for curve in curves})
     methods = dict.fromkeys(method for method, _ in series)
-    colours = {name: METHOD_COLOURS[name] for name in METHOD_COLOURS if name in methods}
+    colours = {}
+    for family, colour in METHOD_COLOURS.items():  # Without a dmve, dmve-cpu takes its colour.
+        if members := [name for name in methods if name.partition("-")[0] == family]:
+            colours[members[0]] = colour
     for method in methods:
         if method not in colours:
             colours[method] = _spare_colour(method, Counter(colours.values()))

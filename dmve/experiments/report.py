@@ -95,8 +95,8 @@ def _interval_cells(interval: Interval | None) -> tuple[str, str]:
         return "", "runs missing"
     mean, low, high = interval
     digits = 2 if abs(mean) < 10 else 1
-    bounds = "too few seeds" if math.isnan(low) else f"{low:.{digits}f} to {high:.{digits}f}"
-    return f"{mean:.{digits}f}", bounds
+    bounds = "too few seeds" if math.isnan(low) else f"{low:z.{digits}f} to {high:z.{digits}f}"
+    return f"{mean:z.{digits}f}", bounds
 
 
 def _figure(study: Study, figure: PaperFigure, outdir: Path, width: float) -> str:
