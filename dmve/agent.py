@@ -47,7 +47,7 @@ def selected_mean(expansions: Tensor, selected: Tensor) -> Tensor:
 
 
 def lambda_expansions(expansions: Tensor, disclam: float) -> Tensor:
-    """Eq. 12: the lambda-return cut off at each h, (1 - l) sum(l^(n-1) V_n, n < h) + l^(h-1) V_h."""
+    """Eq. 12: the lambda-return cut at h, (1 - l) sum(l^(n-1) V_n, n < h) + l^(h-1) V_h."""
     decayed = [[disclam**n] for n in range(expansions.shape[0])] * expansions
     return (1 - disclam) * tf.cumsum(decayed, exclusive=True) + decayed
 
@@ -268,7 +268,7 @@ class Agent:
         return expansions
 
     def gaps(self, expansions: Tensor, twins: State | None, weight: Tensor, noise: Noise) -> Tensor:
-        """How far each V_h moves when its start is replaced by its twin, or a control's stand-in."""
+        """How far each V_h moves when a start is swapped for its twin. Controls stand in for it."""
         if twins is not None:
             states = self.imagine(twins, noise.fork("twin imagination"))
             twin = self.expand(self.nets.reward(states), self.nets.critic(states), weight)

@@ -55,9 +55,9 @@ def report_physics_error(error: SimulationError, in_a_row: int) -> None:
 
 
 def evaluation_episode(
-    learner: Learner, worker: Worker, name: Sequence[int], watch: Callable[[], None] = lambda: None
+    learner: Learner, worker: Worker, name: Sequence[int], watch: Callable = lambda row: None
 ) -> Episode:
-    """The episode that follows from `name`. `watch` is called at each of its rows."""
+    """The episode that follows from `name`. `watch` is given each of its rows."""
     config = learner.config
     for attempt in itertools.count(1):
         seed = seeds.integer("evaluation", *name, attempt)
@@ -65,12 +65,12 @@ def evaluation_episode(
             episode = Episode(seed, [worker.call("reset", seed)])
             memory, done = learner.blank_memory(1), False
             while not done:
-                watch()
+                watch(episode.rows[-1])
                 key, observation = seeds.key(seed, episode.frames), stack(episode.rows[-1:])
                 memory = learner.act("evaluate", observation, memory, config.eval_noise, key)
                 episode.extend(transition := worker.call("step", memory["action"][0]))
                 done = transition.done
-            watch()
+            watch(episode.rows[-1])
             break
         except SimulationError as error:
             report_physics_error(error, attempt)

@@ -149,10 +149,14 @@ class Config:
         label = "-".join([self.method, *self.configs, *changes])
         return label if len(label) <= 120 else f"{label[:110]}-{_digest(label)}"
 
+    @property
+    def task_folder(self) -> str:
+        return re.sub(r"[^\w.-]", "-", self.task)
+
     def folder(self, root: str | Path = "logdir") -> Path:
         if self.logdir:
             return Path(self.logdir).expanduser()
-        return Path(root, re.sub(r"[^\w.-]", "-", self.task), self.label, str(self.seed))
+        return Path(root, self.task_folder, self.label, str(self.seed))
 
 
 OPTIONS: dict[str, Option] = {
@@ -177,7 +181,7 @@ def parser(prog: str, description: str) -> Parser:
     defaults = _presets()["defaults"]
     for name, option in OPTIONS.items():
         values = [repr(option.convert(name, defaults[name]))]
-        values += [f"{suite} {defaults[suite][name]}" for suite in SUITES if name in defaults[suite]]
+        values += [f"{s} {defaults[s][name]}" for s in SUITES if name in defaults[s]]
         about = f"{option.help}. Takes {option.expected} (default {'; '.join(values)})."
         parser.add_argument(f"--{name}", default=argparse.SUPPRESS, metavar="X", help=about)
     return parser

@@ -44,7 +44,7 @@ def cores() -> int:
 def detect(config: Config) -> Hardware:
     tf = load_tensorflow()
     gpus = tf.config.get_visible_devices("GPU")
-    device, capability = f"CPU with {cores()} cores", None
+    device, capability = f"CPU x {cores()}", None
     if gpus:
         # This fails once a program has used the GPU, and then that program's choices stand.
         with contextlib.suppress(RuntimeError):
@@ -69,7 +69,7 @@ def load_tensorflow() -> ModuleType:
 
 
 def _keep_freed_memory() -> None:
-    """glibc unmaps each large tensor when freed. Faulting it in again takes a third of an update."""
+    """glibc unmaps each large tensor when freed. Faulting it in again is a third of an update."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):

@@ -196,7 +196,7 @@ class Loop:
         if skipped >= MAX_SKIPPED_IN_A_ROW:
             raise Diverged(
                 f"The losses or gradients of {skipped} updates in a row were not finite, at step "
-                f"{self.step:,}. The last good checkpoint is kept in {self.run.checkpoints.folder}. "
+                f"{self.step:,}. The last good checkpoint is in {self.run.checkpoints.folder}. "
                 "Start a run with lower learning rates, or with --precision 32."
             )
         return skipped == 0
@@ -230,7 +230,7 @@ class Loop:
             predicted = self._updater.submit(
                 self.learner.predict, batch, seeds.key(*moment)
             ).result()
-        except DmveError as error:
+        except Exception as error:
             log.warning("Could not make the prediction video: %s", error)
         else:
             comparison = videos.comparison(batch["image"], predicted)

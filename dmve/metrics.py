@@ -13,7 +13,7 @@ from dmve.rundir import RunDir
 
 
 class MetricsLog:
-    """Both files are cut back to `sizes`, their sizes at the checkpoint that the run starts from."""
+    """Both files are cut back to `sizes`, their sizes at the checkpoint being resumed."""
 
     def __init__(self, run: RunDir, sizes: np.ndarray):
         self._files: list[BinaryIO] = [run.metrics.open("ab"), run.events.open("ab")]

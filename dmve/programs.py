@@ -33,7 +33,9 @@ class TensorFlowPrograms:
             Networks(config, spaces, self.kernels, lambda n, s: tf.zeros(shapes.setdefault(n, s)))
         self.layout = Layout(shapes)
         # A single decision is all overhead, which XLA removes on a CPU too. Planning is not.
-        policy_xla = hardware.xla or (config.jit == "auto" and config.method != "planet")
+        self.policy_xla = policy_xla = hardware.xla or (
+            config.jit == "auto" and config.method != "planet"
+        )
         functions: dict[str, tuple[Callable, bool]] = {
             "update": (self.update, hardware.xla),
             "collect": (functools.partial(self.policy, training=True), policy_xla),

@@ -72,7 +72,8 @@ class RunDir:
         return record
 
     def config(self) -> Config:
-        self.record()
+        if self._record.exists() or not self._config.exists():
+            self.record()  # Refuses a newer format, and a folder that is no run.
         return resolve(self._config)
 
     def spaces(self) -> Spaces:

@@ -20,8 +20,15 @@ Arrays = dict[str, np.ndarray]
 Fields = dict[str, tuple[tuple[int, ...], type]]
 
 
+class Record:
+    """Holds sequences as tuples, so that it equals its copy from JSON."""
+
+    def __post_init__(self) -> None:
+        vars(self).update({name: tuple(x) for name, x in vars(self).items() if isinstance(x, list)})
+
+
 @dataclasses.dataclass(frozen=True)
-class Part:
+class Part(Record):
     """One array of an observation."""
 
     path: Sequence[str | int]  # The keys that lead to it.
@@ -76,7 +83,7 @@ class Part:
 
 
 @dataclasses.dataclass(frozen=True)
-class Actions:
+class Actions(Record):
     """A box with flat, finite bounds, or `choices` integers that begin at `first`."""
 
     shape: Sequence[int] = ()
@@ -103,12 +110,15 @@ class Actions:
     def size(self) -> int:
         return self.choices or len(self.low)
 
+    def rescale(self, action: Any) -> Any:
+        low, high = np.asarray(self.low), np.asarray(self.high)
+        return action * ((high - low) / 2) + (high + low) / 2
+
     def decode(self, action: np.ndarray) -> Any:
         """The agent's action in the environment's own units."""
         if self.discrete:
             return self.first + int(action.argmax())
-        low, high = np.asarray(self.low), np.asarray(self.high)
-        value = np.clip((high + low) / 2 + action * (high - low) / 2, low, high)
+        value = np.clip(self.rescale(action), self.low, self.high)
         value = value if np.dtype(self.dtype).kind == "f" else np.rint(value)
         return value.astype(self.dtype).reshape(self.shape)
 
@@ -119,7 +129,7 @@ class Actions:
 
 
 @dataclasses.dataclass(frozen=True)
-class Spaces:
+class Spaces(Record):
     actions: Actions
     image: Part | None = None
     vectors: Sequence[Part] = ()
@@ -164,7 +174,7 @@ class Spaces:
         if len(parts) == 1 and not isinstance(observation, Mapping | tuple):
             for key in reversed(parts[0].path):  # The one array may come bare.
                 observation = {key: observation}
-        encoded = {"image": part.as_image(observation) for part in images}
+        encoded = {"image": self.image.as_image(observation)} if self.image else {}
         if vectors:
             values = [part.as_vector(observation) for part in vectors]
             encoded["state"] = np.concatenate(values, dtype=np.float32)

@@ -122,13 +122,11 @@ def _introduce(run: "RunDir", learner: "Learner", renderer: str) -> None:
     counts = ", ".join(f"{size:,} {group}" for group, size in sorted(sizes.items(), reverse=True))
     disk = disk_bytes(config, learner.spaces, sum(sizes.values()))
     memory = memory_bytes(config, learner.spaces, sum(sizes.values()), programs.hardware.dtype)
-    free = shutil.disk_usage(run.path).free
+    space = f"{disk / 1e9:.1f} GB of disk ({shutil.disk_usage(run.path).free / 1e9:.0f} free)"
     log.info(f"Run         {run.path}")
     log.info(f"Device      {programs.hardware}")
     log.info(f"Renderer    {renderer}")
     log.info(f"Parameters  {counts}")
-    log.info(
-        f"Expect      {memory / 1e9:.1f} GB of memory, {disk / 1e9:.1f} GB of disk ({free / 1e9:.0f} free)"
-    )
+    log.info(f"Expect      {memory / 1e9:.1f} GB of memory, {space}")
     if programs.hardware.device.startswith("CPU") and sizes["model"] > 3e6:
         log.info("A paper-size run takes most of a week on a CPU. Try --configs cpu first.")

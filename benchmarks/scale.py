@@ -1,0 +1,96 @@
+"""Whether sampling, resuming and memory hold up as a run grows.
+
+    python -m benchmarks.scale SCRATCH_FOLDER [STEPS]
+
+It writes a run of STEPS steps (default 5e6, which takes 31 GB) there, and removes it afterwards.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from dmve import seeds
+from dmve.bench import seconds_per_call
+from dmve.collector import stack
+from dmve.config import resolve
+from dmve.learner import Learner, tensorflow_programs
+from dmve.replay import Replay
+from dmve.rundir import RunDir
+from dmve.spaces import Actions, Part, Spaces
+
+
+def resident_megabytes() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def episode(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:
+    return stack([{name: np.ones(*field) for name, field in spaces.row.items()}] * rows)
+
+
+def report_sampling(replay: Replay) -> None:
+    generator = seeds.generator(0)
+    seconds = seconds_per_call(lambda: replay.sample(generator, 50, 50), 3)
+    print(
+        f"{replay.steps:>9,} steps in {len(replay):>9,} episodes: {1e3 * seconds:5.1f} ms a batch, "
+        f"{resident_megabytes():.0f} MB resident"
+    )
+
+
+def long_run(folder: Path, steps: int) -> None:
+    """A real run of default size, whose replay is then grown to the length of a long one."""
+    flags = ["--logdir", str(folder), "--prefill", "1e9", "--render", "fast"]
+    command = [sys.executable, "-m", "dmve", "train", *flags, "--log_images", "False", "--steps"]
+    subprocess.run([*command, "10"], check=True, capture_output=True)
+    run = RunDir(folder)
+    replay, rows = Replay(run.replay, run.spaces()), episode(run.spaces(), 501)
+    for mark in sorted({min(mark, steps) for mark in (100_000, 1_000_000, 2_000_000, steps)}):
+        while replay.steps < mark:
+            replay.add(rows, 1000)
+        replay.sync(0)
+        report_sampling(replay)
+        if mark == 2_000_000:
+            run.checkpoints.save(run.checkpoints.load() | {"replay": replay.index})
+            for segment in run.replay.iterdir():  # A resumed run starts with a cold cache.
+                with segment.open() as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            began = time.perf_counter()
+            subprocess.run([*command, "20"], check=True, capture_output=True)
+            print(f"Resuming there, evaluating and saving: {time.perf_counter() - began:.0f} s")
+
+
+def short_episodes(folder: Path) -> None:
+    spaces = Spaces(Actions(choices=2), None, [Part([], [4])], sees_state=True)
+    replay, rows = Replay(folder, spaces), episode(spaces, 6)
+    for mark in (10_000, 1_000_000):
+        while len(replay) < mark:
+            replay.add(rows, 5)
+        report_sampling(replay)
+
+
+def flat_memory() -> None:
+    spaces = Spaces(Actions.box(-np.ones(6), np.ones(6)), Part(["image"], [64, 64, 3]))
+    config = resolve("debug").for_actions(discrete=False)
+    learner = Learner(config, spaces, tensorflow_programs(config, spaces))
+    shape = config.batch_size, config.batch_length
+    batch = {name: np.ones((*shape, *size), kind) for name, (size, kind) in spaces.batch.items()}
+    for tenth in range(11):  # The first warms up.
+        for call in range(1000):
+            learner.act("collect", episode(spaces, 1), learner.blank_memory(1), 0, seeds.key(call))
+        for update in range(100):
+            learner.commit(learner.updated(learner.programs.put(batch), seeds.key(update)))
+        learner.take_metrics()
+        if tenth % 5 == 0:
+            done = f"{1000 * tenth:,} policy calls and {100 * tenth:,} updates"
+            print(f"After {done}: {resident_megabytes():.0f} MB resident")
+
+
+if __name__ == "__main__":
+    for measure in (lambda f: long_run(f, int(float((*sys.argv, 5e6)[2]))), short_episodes):
+        with tempfile.TemporaryDirectory(dir=sys.argv[1]) as scratch:
+            measure(Path(scratch))
+    flat_memory()
