@@ -1,5 +1,5 @@
 # Every default, then the presets. `python train.py --help` explains each setting.
-# A `dmc`, `gym` or `atari` block applies to that suite's tasks only, here and in your own files.
+# A block such as `dmc` or `dmc_walker` applies to those tasks only, here and in your own files.
 
 defaults:
   # Run
@@ -98,22 +98,26 @@ defaults:
 
 # The same algorithm, small enough to learn a simple task on two cores in half an hour.
 cpu:
-  steps: 7e4
+  steps: 2.55e5
+  eval_every: 2.5e4
   eval_episodes: 10
   render: fast
-  deter_size: 128
-  num_units: 128
+  deter_size: 96
+  stoch_size: 16
+  num_units: 96
   cnn_depth: 16
   cnn_act: elu
   kl_scale: 0.1
   batch_size: 16
   batch_length: 16
-  train_steps: 150
-  model_lr: 1e-3
+  train_steps: 40
+  model_lr: 2e-3
   value_lr: 6e-4
-  actor_lr: 3e-4
+  actor_lr: 1.5e-4
   dmc:
     action_repeat: 4
+  dmc_cartpole:  # As in PlaNet. A shorter push moves the pole by less than a pixel.
+    action_repeat: 8
   gym:
     steps: 3e4
     prefill: 1000

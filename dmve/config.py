@@ -219,6 +219,10 @@ def _convert(layer: Any) -> dict[str, Any]:
     return values
 
 
+def _is_block(key: Any) -> bool:
+    return str(key).partition("_")[0] in SUITES
+
+
 def _stack(sources: Sequence[str | dict[str, Any]]) -> Config:
     layers, presets = [_presets()["defaults"]], []
     for source in sources:
@@ -229,13 +233,14 @@ def _stack(sources: Sequence[str | dict[str, Any]]) -> Config:
             layers.append(_presets()[presets[-1]])
         layers.append(layer)
 
-    common = [_convert({k: v for k, v in layer.items() if k not in SUITES}) for layer in layers]
+    common = [_convert({k: v for k, v in layer.items() if not _is_block(k)}) for layer in layers]
     task = [values["task"] for values in common if "task" in values][-1]
-    suite = task.partition("_")[0]
     settings: dict[str, Any] = {}
     for layer, values in zip(layers, common, strict=True):
-        blocks = {name: _convert(layer.get(name, {})) for name in SUITES}
-        settings |= values | blocks.get(suite, {})
+        settings |= values
+        for prefix in sorted(filter(_is_block, layer)):  # A suite sorts before its tasks.
+            block = _convert(layer[prefix])
+            settings |= block if f"{task}_".startswith(f"{prefix}_") else {}
     return Config(configs=tuple(presets), **settings)
 
 

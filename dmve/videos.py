@@ -26,6 +26,6 @@ def write(path: Path, frames: Sequence[np.ndarray] | np.ndarray) -> None:
         # Pillow picks the palette of an RGBA frame by octree, many times faster than an RGB one's.
         pixels = np.pad(frames[:MAX_FRAMES], [(0, 0)] * 3 + [(0, 1)], constant_values=255)
         with atomic_write(path) as file:
-            iio.imwrite(file, pixels, extension=".gif", duration=50, loop=0, optimize=False)
+            iio.imwrite(file, pixels, extension=".gif", duration=50, loop=0)
     except Exception as error:
         log.warning("Could not write the video %s: %s", path, error)

@@ -22,8 +22,8 @@ UPSTREAM_KEYS = """step episodes train/return train/length test/return test/leng
 model_grad_norm value_grad_norm actor_grad_norm prior_ent post_ent image_loss reward_loss div
 model_loss value_loss actor_loss action_ent"""
 SMALL = dict(deter_size=32, stoch_size=8, num_units=48, cnn_depth=4, cnn_act="elu", horizon=5)
-SMALL |= dict(batch_size=12, batch_length=6, model_lr=3e-3, actor_lr=1e-3, value_lr=3e-3)
-SMALL |= dict(log_images=False, log_every=100, eval_every=1e6, action_init_std=1, kl_scale=0.1)
+SMALL |= dict(batch_size=12, batch_length=6, model_lr=3e-3, actor_lr=1.5e-4, value_lr=1e-3)
+SMALL |= dict(log_images=False, log_every=100, eval_every=1e6, kl_scale=1)
 
 
 def test_the_debug_preset_end_to_end(tmp_path):
