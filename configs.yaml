@@ -25,6 +25,7 @@ defaults:
   env_timeout: 120
   action_repeat: 2
   time_limit: 1000
+  train_time_limit: 0
   prefill: 5000
   eval_noise: 0
   clip_rewards: none
@@ -98,7 +99,7 @@ defaults:
 
 # The same algorithm, small enough to learn a simple task on two cores in half an hour.
 cpu:
-  steps: 2.55e5
+  steps: 2.05e5
   eval_every: 2.5e4
   eval_episodes: 10
   render: fast
@@ -116,8 +117,8 @@ cpu:
   actor_lr: 1.5e-4
   dmc:
     action_repeat: 4
-  dmc_cartpole:  # As in PlaNet. A shorter push moves the pole by less than a pixel.
-    action_repeat: 8
+  dmc_cartpole_balance:  # Otherwise nine tenths of early replay show a pole that has fallen.
+    train_time_limit: 240
   gym:
     steps: 3e4
     prefill: 1000

@@ -54,6 +54,7 @@ class Config:
     env_timeout: A[float, Number("Seconds until a silent worker counts as hung", 1, 1e6, **FREE)]
     action_repeat: A[int, Count("Frames per decision", 1, 1000)]
     time_limit: A[int, Count("Frames per episode; 0 keeps the task's own limit", 0, 1e6)]
+    train_time_limit: A[int, Count("Another limit for training episodes; 0 for none", 0, 1e6)]
     prefill: A[int, Count("Random steps before training", 0, 1e10)]
     eval_noise: A[float, Number("Exploration amount during evaluation", 0, 100)]
     clip_rewards: A[str, Choice("Squash the rewards that the model learns", ("none", "tanh"))]
@@ -122,6 +123,10 @@ class Config:
         if self.scale_rewards != "auto":
             return bool(self.scale_rewards)
         return self.clip_rewards == "none" and (self.suite, self.obs) != ("dmc", "image")
+
+    def for_collection(self) -> "Config":
+        """As the training environments see it."""
+        return dataclasses.replace(self, time_limit=self.train_time_limit or self.time_limit)
 
     def for_actions(self, discrete: bool) -> "Config":
         """Settle what follows from the environment's actions."""

@@ -8,6 +8,10 @@ class DmveError(Exception):
     """Its message names the cause and the remedy."""
 
 
+class Diverged(DmveError):
+    """Training has left the finite numbers, so its state is not worth saving."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests the known names closest to a misspelt one."""
     spellings = {option.lower(): option for option in known}

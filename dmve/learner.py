@@ -6,7 +6,7 @@ import numpy as np
 
 from dmve import hardware
 from dmve.config import Config
-from dmve.errors import DmveError
+from dmve.errors import Diverged
 from dmve.layout import Layout
 from dmve.spaces import Arrays, Spaces
 
@@ -126,7 +126,7 @@ class Learner:
             self.programs.run(program, self.model, inputs, memory, noise, key)
         )
         if not np.isfinite(memory["action"]).all():
-            raise DmveError("The policy gave a non-finite action. Lower the learning rates.")
+            raise Diverged("The policy gave a non-finite action. Lower the learning rates.")
         return memory
 
     def predict(self, batch: Arrays, key: np.ndarray) -> np.ndarray:

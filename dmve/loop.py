@@ -20,7 +20,7 @@ from dmve import seeds, videos
 from dmve.collector import Collector, Episode, evaluation_episode, exploration_amount, stack
 from dmve.config import Config
 from dmve.envs.workers import Worker
-from dmve.errors import DmveError
+from dmve.errors import Diverged, DmveError
 from dmve.interrupts import Interrupted, Interrupts
 from dmve.learner import Learner, prefixed, section
 from dmve.metrics import MetricsLog
@@ -35,10 +35,6 @@ log = logging.getLogger(__name__)
 MAX_SKIPPED_IN_A_ROW = 25
 BATCHES_AHEAD = 3
 PREDICTED_SEQUENCES = 6
-
-
-class Diverged(DmveError):
-    pass
 
 
 def updates_due(config: Config, step: int) -> int:
@@ -113,6 +109,8 @@ class Loop:
                 self._save()
                 self._finish_writes()
                 log.info("Saved at step %s. Repeat the command to resume.", f"{self.step:,}")
+            else:
+                log.warning("The last update was not finite, so the earlier checkpoint stands.")
             raise
         finally:
             self._progress.close()

@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +78,10 @@ def run_training(
             )
             return run.path
 
-        environments = cleanup.enter_context(workers.started(config, config.envs + 1, factory))
+        environments = [
+            *cleanup.enter_context(workers.started(config.for_collection(), config.envs, factory)),
+            *cleanup.enter_context(workers.started(config, 1, factory)),
+        ]
         with interrupts.allowed():
             spaces, renderer = environments[0].call("describe")
         config = config.for_actions(spaces.actions.discrete)
@@ -102,14 +105,14 @@ def run_training(
 
 
 @contextlib.contextmanager
-def _disk_faults(run: "RunDir") -> Any:
+def _disk_faults(run: "RunDir") -> Iterator[None]:
     try:
         yield
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some space" if full else "Make it a writable folder, or choose a --logdir,"
         raise DmveError(
-            f"Cannot write to {error.filename or run.path}: {error.strerror}. {remedy} and repeat "
+            f"Cannot use {error.filename or run.path}: {error.strerror}. {remedy} and repeat "
             "the command. The run resumes from its last checkpoint."
         ) from None
 

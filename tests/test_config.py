@@ -36,7 +36,7 @@ def test_defaults_follow_the_suite():
     gym, atari = parse("--task gym_Pendulum-v1 --configs cpu"), parse("--task atari_pong")
     assert (gym.action_repeat, gym.time_limit, gym.scales_rewards) == (1, 0, True)
     tasks = "dmc_cartpole_balance", "dmc_walker_run"
-    assert [config.resolve("cpu", task=task).action_repeat for task in tasks] == [8, 4]
+    assert [config.resolve("cpu", task=task).train_time_limit for task in tasks] == [240, 0]
     assert (atari.action_repeat, atari.horizon, atari.scales_rewards) == (4, 10, False)
 
 

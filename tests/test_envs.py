@@ -73,6 +73,13 @@ def test_a_time_limit_is_no_termination(task, time_limit, frames):
     assert transitions[-1].row["discount"] == 1
 
 
+def test_training_episodes_may_be_shorter_than_test_episodes(tmp_path):
+    options = dict(configs="debug", task="gym_count", train_time_limit=4)
+    logged = rows(train_in_numpy(Counting, logdir=tmp_path, **options))
+    lengths = {item for row in logged for item in row.items() if item[0].endswith("length")}
+    assert lengths == {("train/length", 4), ("test/length", 10)}
+
+
 def test_termination_ends_an_action_repeat_and_has_no_discount():
     environment = make(Counting, action_repeat=4, env_kwargs={"length": 3, "terminates": True})
     environment.reset(0)
