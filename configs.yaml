@@ -120,11 +120,15 @@ cpu:
   dmc_cartpole_balance:  # Otherwise nine tenths of early replay show a pole that has fallen.
     train_time_limit: 240
   gym:
-    steps: 3e4
+    steps: 1.7e4
     prefill: 1000
     eval_every: 2000
     train_every: 100
-    train_steps: 50
+    train_steps: 40
+    # A few numbers carry less than three nats, so the floor would leave the prior untrained.
+    free_nats: 0
+    kl_scale: 0.01
+    value_lr: 1e-3
 
 # A whole run in seconds. It learns nothing.
 debug:

@@ -90,7 +90,7 @@ def flat_memory() -> None:
 
 
 if __name__ == "__main__":
-    for measure in (lambda f: long_run(f, int(float((*sys.argv, 5e6)[2]))), short_episodes):
-        with tempfile.TemporaryDirectory(dir=sys.argv[1]) as scratch:
-            measure(Path(scratch))
+    with tempfile.TemporaryDirectory(dir=sys.argv[1]) as scratch:
+        long_run(Path(scratch, "run"), int(float(sys.argv[2] if sys.argv[2:] else 5e6)))
+        short_episodes(Path(scratch))
     flat_memory()

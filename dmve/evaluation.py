@@ -1,6 +1,7 @@
 """The eval command: score a trained agent and film it, without changing its run."""
 
 from pathlib import Path
+from typing import Any
 
 from dmve.errors import DmveError
 from dmve.options import Count, Parser
@@ -41,7 +42,8 @@ def main(argv: list[str]) -> None:
     config = run.config()
     saved = trained.read_checkpoint(run, arguments.checkpoint)
     outdir = arguments.outdir or config.folder("evals")
-    returns, frames = [], []
+    returns: list[float] = []
+    frames: list[Any] = []
     with workers.started(config, 1, filmed=filmed > 0) as (worker,):
         spaces, _ = worker.call("describe")
         if run.exists() and spaces != run.spaces():

@@ -6,12 +6,12 @@ XLA finds such forms itself, so they apply only where `Kernels.xla` is false.
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-Tensor = tf.Tensor
+Tensor: TypeAlias = tf.Tensor
 GRADIENT_FROM_OUTPUT = {
     "elu": lambda dy, y: tf.raw_ops.EluGrad(gradients=dy, outputs=y),
     "relu": lambda dy, y: tf.raw_ops.ReluGrad(gradients=dy, features=y),

@@ -47,13 +47,15 @@ def prefixed(prefix: str, arrays: Arrays) -> Arrays:
 class Learner:
     def __init__(self, config: Config, spaces: Spaces, programs: Programs):
         self.config, self.spaces, self.programs = config, spaces, programs
+        self.state: dict[str, Any] = {}
+        self._totals: Arrays = {}
         self._unread: list[Any] = []  # Metrics stay on the device until they are needed.
         weights = programs.layout.initial(config.seed)
         zeros = {name: np.zeros_like(weight) for name, weight in weights.items()}
         # Row count, mean and summed squared deviation of every stored reward and state.
-        columns = 1 + spaces.state_size
+        self._moments = np.zeros((3, 1 + spaces.state_size))
         self.restore(
-            {**prefixed("weight", weights), "moments": np.zeros((3, columns))}
+            {**prefixed("weight", weights), "moments": self._moments}
             | prefixed("mean", zeros)
             | prefixed("square", zeros)
             | {name: np.zeros((), np.int32) for name in COUNTERS}
@@ -156,4 +158,4 @@ class Learner:
             scales = dict.fromkeys(layout.sizes, np.float32(FLOAT16_LOSS_SCALE))
             scales |= section(arrays, "loss_scale")  # type: ignore[arg-type]
         state |= {"loss_scale": scales, "scale": self._scales()}
-        self.state: dict[str, Any] = getattr(self, "state", {}) | self.programs.put(state)
+        self.state = self.state | self.programs.put(state)

@@ -1,5 +1,6 @@
 """What a run prints as it goes: a bar on a terminal, and plain lines elsewhere."""
 
+import collections
 import logging
 import sys
 import time
@@ -31,22 +32,22 @@ class Progress:
 
     def __init__(self, steps: int, updates: int):
         self._goal = {"steps": steps, "updates": updates}
-        self._spent = {kind: [0.0, 0] for kind in self._goal}
         self._last: dict[str, int] = {}
+        self._seconds: dict[str, float] = collections.defaultdict(float)
+        self._counts: dict[str, int] = collections.defaultdict(int)
+        self._warm = False
         self._ticked = self._shown = time.monotonic()
         self.returns: dict[str, float] = {}
-        self._bar = tqdm(total=steps, disable=None, bar_format="{l_bar}{bar}|{postfix}", desc="")
+        self._bar = tqdm(total=steps, disable=None, bar_format="{percentage:3.0f}%|{bar}| {desc}")
 
     def tick(self, steps: int, updates: int) -> None:
         now, done = time.monotonic(), {"steps": steps, "updates": updates}
         last, self._last = self._last or done, done
         kind = "updates" if updates > last["updates"] else "steps"
-        spent = self._spent[kind]
-        if self._spent["updates"][1] > 1:  # What comes before is prefill and compilation.
-            spent[0] += now - self._ticked
-        elif kind == "steps":
-            spent[1] = last["steps"] - steps
-        spent[1] += done[kind] - last[kind]
+        if self._warm:
+            self._seconds[kind] += now - self._ticked
+            self._counts[kind] += done[kind] - last[kind]
+        self._warm |= kind == "updates"  # The prefill and the compilation say nothing of the rest.
         self._ticked = now
         if now - self._shown > (SECONDS_PER_LINE if self._bar.disable else 0.2):
             self._shown = now
@@ -59,16 +60,17 @@ class Progress:
 
     def _show(self) -> None:
         steps, updates = self._last["steps"], self._last["updates"]
-        parts = [f"step {steps:,} of {self._goal['steps']:,}", f"{updates:,} updates"]
-        parts += [f"{name} return {value:.1f}" for name, value in self.returns.items()]
-        if self._spent["updates"][0]:
+        parts = [f"step {steps:,}", f"update {updates:,}"]
+        parts += [f"{name} {value:.1f}" for name, value in self.returns.items()]
+        if self._counts["updates"]:
             left = sum(
-                seconds / max(count, 1) * max(self._goal[kind] - self._last[kind], 0)
-                for kind, (seconds, count) in self._spent.items()
+                self._seconds[kind] / count * max(self._goal[kind] - self._last[kind], 0)
+                for kind, count in self._counts.items()
+                if count > 0
             )
             parts.append(f"{tqdm.format_interval(left)} left")
         if self._bar.disable:
             log.info(", ".join(parts))
         else:
             self._bar.n = min(steps, self._goal["steps"])
-            self._bar.set_postfix_str(", ".join(parts))
+            self._bar.set_description_str(", ".join(parts))

@@ -48,6 +48,7 @@ class Replay:
         self._row_bytes = sum(self._bytes.values())
         self._before = dict(zip(self._bytes, np.cumsum([0, *self._bytes.values()]), strict=False))
         self._batch_fields = spaces.batch
+        self._start = self._stop = self.steps = 0
         self._use(np.zeros(0, INDEX) if index is None else index)
         self._segment, self._offset = 0, 0  # Where the next episode goes.
         if len(self):
@@ -76,11 +77,9 @@ class Replay:
         rows, terminated = len(episode["reward"]), episode["discount"][-1] == 0
         entry = self._segment, self._offset, rows, steps, terminated, zlib.crc32(data)
         self._entries[self._stop] = entry
-        self._stop, self._offset, self.steps = (
-            self._stop + 1,
-            self._offset + len(data),
-            self.steps + steps,
-        )
+        self._stop += 1
+        self._offset += len(data)
+        self.steps += steps
         while self._capacity and self.steps > self._capacity and len(self) > 1:
             self.steps -= int(self.index[0]["steps"])
             self._start += 1
@@ -108,7 +107,10 @@ class Replay:
             with open(self._path(segment), "rb", buffering=0) as file:
                 for array, before, size in stored:
                     position = offset + rows * before + start * size
-                    if os.preadv(file.fileno(), [array[window, :filled]], position) < filled * size:
+                    if (
+                        os.preadv(file.fileno(), [array[window, :filled].data], position)
+                        < filled * size
+                    ):
                         raise DmveError(f"{file.name} was cut short. Repeat the command.")
                     array[window, filled:] = 0
         return batch

@@ -17,7 +17,7 @@ from dmve.errors import DmveError
 
 IMAGE_SHAPE = (64, 64, 3)
 Arrays = dict[str, np.ndarray]
-Fields = dict[str, tuple[tuple[int, ...], type]]
+Fields = dict[str, tuple[tuple[int, ...], Any]]
 
 
 class Record:

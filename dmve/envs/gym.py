@@ -27,7 +27,8 @@ class Gym:
         if not isinstance(self._env, gymnasium.Env):
             raise DmveError(f"The factory must return a gymnasium.Env, not {self._env!r}.")
         actions = _actions(self._env.action_space)
-        images, vectors = [], []
+        images: list[Part] = []
+        vectors: list[Part] = []
         for path, space in _leaves(self._env.observation_space):
             (images if _is_image(space) else vectors).append(_part(path, space))
         if len(images) > 1 and config.obs != "state":
