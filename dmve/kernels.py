@@ -12,6 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 Tensor: TypeAlias = tf.Tensor
+compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
+# oneDNN vectorises along image rows. Up to this width, a matrix product of patches is faster.
+SMALL_SIDE = 6
 GRADIENT_FROM_OUTPUT = {
     "elu": lambda dy, y: tf.raw_ops.EluGrad(gradients=dy, outputs=y),
     "relu": lambda dy, y: tf.raw_ops.ReluGrad(gradients=dy, features=y),
@@ -24,9 +27,9 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
 
     On a CPU, XLA's convolutions and products lose to oneDNN's, and its elementwise loops win.
     """
-    forward = tf.function(function, jit_compile=True, autograph=False)
+    forward = compiled(function)
 
-    @tf.function(jit_compile=True, autograph=False)
+    @compiled
     def backward(inputs: tuple[Tensor, ...], upstream: Tensor) -> tuple[Tensor | None, ...]:
         with tf.GradientTape() as tape:
             tape.watch([x for x in inputs if x.dtype.is_floating])
@@ -59,7 +62,7 @@ class Kernels:
         def backward(x: Tensor, kernel: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
             return tf.matmul(dy, kernel, transpose_b=True), tf.matmul(x, dy, transpose_a=True)
 
-        return self._layer(lambda x, k, b: tf.nn.bias_add(x @ k, b), backward, act)(x, kernel, bias)
+        return self._layer(tf.matmul, _finish, backward, act)(x, kernel, bias)
 
     def conv(self, x: Tensor, kernel: Tensor, bias: Tensor, act: str) -> Tensor:
         """An unpadded convolution of stride 2."""
@@ -67,10 +70,8 @@ class Kernels:
         def backward(x: Tensor, kernel: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
             return self._grow(dy, kernel, x.shape[1]), self._kernel_gradient(x, dy, kernel.shape)
 
-        def forward(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-            return tf.nn.bias_add(self._shrink(x, kernel), bias)
-
-        return self._layer(forward, backward, act)(x, kernel, bias)
+        finish = _finish if x.shape[1] > SMALL_SIDE else _finish_apart
+        return self._layer(self._shrink, finish, backward, act)(x, kernel, bias)
 
     def deconv(self, x: Tensor, kernel: Tensor, bias: Tensor, act: str | None) -> Tensor:
         """The transpose of `conv`."""
@@ -78,20 +79,19 @@ class Kernels:
         def backward(x: Tensor, kernel: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
             return self._shrink(dy, kernel), self._kernel_gradient(dy, x, kernel.shape)
 
-        side = 2 * (x.shape[1] - 1) + kernel.shape[0]
-        return self._layer(lambda x, k, b: self._grow(x, k, side, b), backward, act)(
-            x, kernel, bias
-        )
+        grow = functools.partial(self._grow, side=2 * (x.shape[1] - 1) + kernel.shape[0])
+        return self._layer(grow, _finish_apart, backward, act)(x, kernel, bias)
 
-    def _layer(self, forward: Callable, backward: Callable, act: str | None) -> Callable:
+    def _layer(
+        self, linear: Callable, finish: Callable, backward: Callable, act: str | None
+    ) -> Callable:
         """A layer whose gradient reads its output only, which lets oneDNN run it as one kernel."""
         if act == "swish":  # Its slope does not follow from its output.
-            return lambda *inputs: tf.nn.swish(self._layer(forward, backward, None)(*inputs))
+            return lambda *xs: tf.nn.swish(self._layer(linear, finish, backward, None)(*xs))
 
         @tf.custom_gradient
         def layer(x: Tensor, kernel: Tensor, bias: Tensor) -> Any:
-            y = forward(x, kernel, bias)
-            y = getattr(tf.nn, act)(y) if act else y
+            y = finish(linear(x, kernel), bias, act)
 
             def gradient(dy: Tensor) -> tuple[Tensor, ...]:
                 dy = GRADIENT_FROM_OUTPUT[act](dy, y) if act else dy
@@ -114,29 +114,46 @@ class Kernels:
         )
 
     def _shrink(self, large: Tensor, kernel: Tensor) -> Tensor:
-        if self.xla or large.shape[1] > 6:
+        if self.xla or large.shape[1] > SMALL_SIDE:
             return tf.nn.conv2d(large, kernel, 2, "VALID")
         side, depth = (large.shape[1] - kernel.shape[0]) // 2 + 1, kernel.shape[3]
         product = _patches(large, kernel.shape[0]) @ tf.reshape(kernel, [-1, depth])
         return tf.reshape(product, [-1, side, side, depth])
 
-    def _grow(self, small: Tensor, kernel: Tensor, side: int, bias: Tensor = None) -> Tensor:
+    def _grow(self, small: Tensor, kernel: Tensor, side: int) -> Tensor:
         size, _, depth, _ = kernel.shape
         if not self.xla and depth < 16 and size % 2 == 0 and side % 2 == 0:
-            return _grow_by_phases(small, kernel, bias)
-        large = tf.nn.conv2d_transpose(
-            small, kernel, [small.shape[0], side, side, depth], 2, "VALID"
-        )
-        return large if bias is None else tf.nn.bias_add(large, bias)
+            return _grow_by_phases(small, kernel)
+        shape = [small.shape[0], side, side, depth]
+        return tf.nn.conv2d_transpose(small, kernel, shape, 2, "VALID")
 
     def _kernel_gradient(self, large: Tensor, small: Tensor, shape: tf.TensorShape) -> Tensor:
-        if self.xla or small.shape[1] > 6:
+        if self.xla or small.shape[1] > SMALL_SIDE:
             return tf.compat.v1.nn.conv2d_backprop_filter(
                 large, shape, small, [1, 2, 2, 1], "VALID"
             )
-        # oneDNN vectorises this gradient along image rows, which here are too short.
         rows = tf.reshape(small, [-1, shape[3]])
         return tf.reshape(tf.matmul(_patches(large, shape[0]), rows, transpose_a=True), shape)
+
+
+def _finish(y: Tensor, bias: Tensor, act: str | None) -> Tensor:
+    y = tf.nn.bias_add(y, bias)
+    return getattr(tf.nn, act)(y) if act else y
+
+
+@compiled
+def _finish_in_float32(rows: Tensor, bias: Tensor, act: str | None) -> Tensor:
+    return tf.cast(_finish(tf.cast(rows, tf.float32), tf.cast(bias, tf.float32), act), rows.dtype)
+
+
+def _finish_apart(images: Tensor, bias: Tensor, act: str | None) -> Tensor:
+    """For layers that oneDNN does not finish itself.
+
+    TensorFlow's own ELU takes exp(x) - 1 in 16 bits, which loses a small x altogether.
+    """
+    _, _, side, depth = images.shape
+    inputs = tf.reshape(images, [-1, side * depth]), tf.tile(bias, [side])  # Long rows vectorise.
+    return tf.reshape(_finish_in_float32(*map(tf.stop_gradient, inputs), act), images.shape)
 
 
 def _patches(images: Tensor, size: int) -> Tensor:
@@ -148,7 +165,7 @@ def _patches(images: Tensor, size: int) -> Tensor:
     return tf.reshape(windows, [-1, size * size * depth])
 
 
-def _grow_by_phases(small: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+def _grow_by_phases(small: Tensor, kernel: Tensor) -> Tensor:
     """A transposed convolution as a plain one that makes each 2 x 2 block of pixels at once.
 
     Four times the channels fill the vector registers that three colours leave empty.
@@ -159,8 +176,6 @@ def _grow_by_phases(small: Tensor, kernel: Tensor, bias: Tensor | None) -> Tenso
     taps = tf.reshape(tf.transpose(taps, [0, 2, 5, 1, 3, 4]), [half, half, inputs, 4 * depth])
     padding = [half - 1, half - 1]
     blocks = tf.nn.conv2d(small, taps, 1, [[0, 0], padding, padding, [0, 0]])
-    if bias is not None:
-        blocks = tf.nn.bias_add(blocks, tf.tile(bias, [4]))
     side = blocks.shape[1]
     lines = tf.transpose(tf.reshape(blocks, [-1, side, 2, 2 * depth]), [0, 2, 1, 3])
     return tf.reshape(lines, [-1, 2 * side, 2 * side, depth])

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from dmve.config import Config
-from dmve.kernels import Tensor
+from dmve.kernels import Tensor, compiled
 from dmve.layout import Layout
 from dmve.networks import Tensors
 
@@ -14,7 +14,7 @@ BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-7
 SCALE_GROWS_EVERY, MAX_LOSS_SCALE = 2000, 2.0**24
 
 
-@tf.function(jit_compile=True, autograph=False)
+@compiled
 def adam(slots: Tensors, gradient: Tensor, rate: Tensor, kept: Tensor, apply: Tensor) -> Tensors:
     mean = BETA1 * slots["mean"] + (1 - BETA1) * gradient
     square = BETA2 * slots["square"] + (1 - BETA2) * tf.square(gradient)

@@ -52,6 +52,8 @@ class Part(Record):
             array = np.asarray(functools.reduce(operator.getitem, self.path, observation))
         except (KeyError, IndexError, TypeError):
             raise DmveError(f"The observation must have an entry {self.name!r}.") from None
+        if array.dtype.kind not in "biuf":
+            raise DmveError(f"The observation's {self.name!r} must be an array of numbers.")
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise DmveError(f"The observation's {self.name!r} holds NaN or infinity.")
         return array
@@ -174,6 +176,8 @@ class Spaces(Record):
         if len(parts) == 1 and not isinstance(observation, Mapping | tuple):
             for key in reversed(parts[0].path):  # The one array may come bare.
                 observation = {key: observation}
+        elif not parts[0].path and isinstance(observation, Mapping):  # Or named, as it is stored.
+            observation = observation.get("image" if self.image else "state")
         encoded = {"image": self.image.as_image(observation)} if self.image else {}
         if vectors:
             values = [part.as_vector(observation) for part in vectors]

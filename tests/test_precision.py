@@ -34,7 +34,7 @@ def worst_error():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.08), ("fp16", 0.03)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.04), ("fp16", 0.03)])
 def test_every_gradient_is_close_at_384_frames(worst_error, precision, tolerance):
     error, name = worst_error(gradients_at(precision, compiled=True))
     assert error < tolerance, name
