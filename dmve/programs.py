@@ -1,6 +1,5 @@
 """The agent as compiled, pure TensorFlow functions of nested dictionaries of arrays."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -38,8 +37,8 @@ class TensorFlowPrograms:
         )
         functions: dict[str, tuple[Callable, bool]] = {
             "update": (self.update, hardware.xla),
-            "collect": (functools.partial(self.policy, training=True), policy_xla),
-            "evaluate": (functools.partial(self.policy, training=False), policy_xla),
+            "collect": (lambda *inputs: self.policy(*inputs, training=True), policy_xla),
+            "evaluate": (lambda *inputs: self.policy(*inputs, training=False), policy_xla),
             "predict": (self.predict, hardware.xla),
         }
         self.compiled = {
