@@ -1,9 +1,11 @@
 """Loads TensorFlow quietly, and chooses the device, the precision and the compiler."""
 
 import contextlib
+import ctypes
 import dataclasses
 import gc
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,14 +59,21 @@ def detect(config: Config) -> Hardware:
 def load_tensorflow() -> ModuleType:
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        # Pool memory. Left to malloc, each large tensor is mapped and faulted in anew.
-        os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+        _keep_freed_memory()
         with _silent_stderr(), _hidden("keras", "jax"), no_garbage_collection():
             import tensorflow as tf
 
             tf.get_logger().setLevel("ERROR")
             tf.config.list_physical_devices()
     return sys.modules["tensorflow"]
+
+
+def _keep_freed_memory() -> None:
+    """glibc unmaps each large tensor when freed. Faulting it in again is a third of an update."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 @contextlib.contextmanager

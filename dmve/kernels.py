@@ -15,6 +15,7 @@ Tensor: TypeAlias = tf.Tensor
 compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
 # oneDNN vectorises along image rows. Up to this width, a matrix product of patches is faster.
 SMALL_SIDE = 6
+IMAGES_PER_PRODUCT = 320  # Patches are four times their images, so they are made a few at a time.
 GRADIENT_FROM_OUTPUT = {
     "elu": lambda dy, y: tf.raw_ops.EluGrad(gradients=dy, outputs=y),
     "relu": lambda dy, y: tf.raw_ops.ReluGrad(gradients=dy, features=y),
@@ -68,7 +69,9 @@ class Kernels:
         """An unpadded convolution of stride 2."""
 
         def backward(x: Tensor, kernel: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
-            return self._grow(dy, kernel, x.shape[1]), self._kernel_gradient(x, dy, kernel.shape)
+            by_kernel = self._kernel_gradient(x, dy, kernel.shape)
+            with tf.control_dependencies([by_kernel]):  # In turn, they need less memory.
+                return self._grow(tf.identity(dy), kernel, x.shape[1]), by_kernel
 
         finish = _finish if x.shape[1] > SMALL_SIDE else _finish_apart
         return self._layer(self._shrink, finish, backward, act)(x, kernel, bias)
@@ -77,7 +80,9 @@ class Kernels:
         """The transpose of `conv`."""
 
         def backward(x: Tensor, kernel: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
-            return self._shrink(dy, kernel), self._kernel_gradient(dy, x, kernel.shape)
+            by_kernel = self._kernel_gradient(dy, x, kernel.shape)
+            with tf.control_dependencies([by_kernel]):
+                return self._shrink(tf.identity(dy), kernel), by_kernel
 
         grow = functools.partial(self._grow, side=2 * (x.shape[1] - 1) + kernel.shape[0])
         return self._layer(grow, _finish_apart, backward, act)(x, kernel, bias)
@@ -132,8 +137,14 @@ class Kernels:
             return tf.compat.v1.nn.conv2d_backprop_filter(
                 large, shape, small, [1, 2, 2, 1], "VALID"
             )
-        rows = tf.reshape(small, [-1, shape[3]])
-        return tf.reshape(tf.matmul(_patches(large, shape[0]), rows, transpose_a=True), shape)
+        total = tf.zeros(shape)
+        for start in range(0, small.shape[0], IMAGES_PER_PRODUCT):
+            with tf.control_dependencies([total]):
+                images, rows = (x[start : start + IMAGES_PER_PRODUCT] for x in (large, small))
+            rows = tf.reshape(rows, [-1, shape[3]])
+            product = tf.matmul(_patches(images, shape[0]), rows, transpose_a=True)
+            total += tf.reshape(tf.cast(product, tf.float32), shape)
+        return tf.cast(total, small.dtype)
 
 
 def _finish(y: Tensor, bias: Tensor, act: str | None) -> Tensor:
