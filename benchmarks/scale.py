@@ -6,19 +6,21 @@ It writes a run of STEPS steps (default 5e6, which takes 31 GB) there, and remov
 """
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from dmve import seeds
-from dmve.bench import seconds_per_call
 from dmve.collector import stack
 from dmve.config import resolve
 from dmve.learner import Learner, tensorflow_programs
+from dmve.loop import BATCHES_AHEAD
 from dmve.replay import Replay
 from dmve.rundir import RunDir
 from dmve.spaces import Actions, Part, Spaces
@@ -33,11 +35,21 @@ def episode(spaces: Spaces, rows: int) -> dict[str, np.ndarray]:
 
 
 def report_sampling(replay: Replay) -> None:
-    generator = seeds.generator(0)
-    seconds = seconds_per_call(lambda: replay.sample(generator, 50, 50), 3)
+    def sample(number: int) -> None:
+        replay.sample(seeds.generator(replay.steps, number), 50, 50)
+
+    def measure(threads: int, numbers: range) -> str:
+        began, blocks = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(sample, numbers))
+        seconds = (time.perf_counter() - began) / len(numbers)
+        read = 512 * (resource.getrusage(resource.RUSAGE_SELF).ru_inblock - blocks) / len(numbers)
+        return f"{1e3 * seconds:.1f} ms a batch on {threads} ({read / 1e6:.1f} MB from disk)"
+
+    measure(BATCHES_AHEAD, range(600))  # In training, each row is read hundreds of times.
     print(
-        f"{replay.steps:>9,} steps in {len(replay):>9,} episodes: {1e3 * seconds:5.1f} ms a batch, "
-        f"{resident_megabytes():.0f} MB resident"
+        f"{replay.steps:,} steps in {len(replay):,} episodes: {measure(1, range(600, 800))}, "
+        f"{measure(BATCHES_AHEAD, range(800, 1000))}, {resident_megabytes():.0f} MB resident"
     )
 
 

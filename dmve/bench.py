@@ -38,6 +38,7 @@ def main(argv: list[str], make_programs: ProgramMaker | None = None) -> None:
     from dmve.envs import workers
     from dmve.interrupts import Interrupts
     from dmve.learner import Learner, tensorflow_programs
+    from dmve.loop import BATCHES_AHEAD
     from dmve.replay import Replay
 
     with (
@@ -96,7 +97,7 @@ def main(argv: list[str], make_programs: ProgramMaker | None = None) -> None:
         _show("Share of it reached", 100 * work / update / limit, "%")
 
     # On a GPU, batches are drawn during updates. An episode is taken to last 1,000 steps if untold.
-    per_update = update + sampling if block == 1 else max(update, sampling / 2)
+    per_update = update + sampling if block == 1 else max(update, sampling / BATCHES_AHEAD)
     tested = config.eval_episodes * (config.time_limit or 1000) / config.eval_every
     per_step = (
         per_update * config.train_steps / config.train_every + (1 + config.envs * tested) / rate

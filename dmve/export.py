@@ -49,7 +49,7 @@ def save(learner: "Learner", folder: Path) -> None:
         }
         inputs = {name: array[None] for name, array in observation.items()}
         key, amount = memory["key"], learner.config.eval_noise
-        memory = programs.policy(model, inputs, memory, amount, key, training=False)
+        memory = programs.policy(False, model, inputs, memory, amount, key)
         return in_own_units(memory["action"][0]), memory | {"key": key + tf.constant([0, 1])}
 
     def in_own_units(action: tf.Tensor) -> tf.Tensor:

@@ -86,7 +86,7 @@ class Loop:
         self._saved_segments = self._segments()
         # Updates have a thread, so that this one can answer a signal in the middle of one.
         self._updater, self._writer = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._sampler = ThreadPoolExecutor(2)
+        self._sampler = ThreadPoolExecutor(BATCHES_AHEAD)
         self._batches: collections.deque[Future] = collections.deque()
         self._writes: collections.deque[Future] = collections.deque()
         self._progress = Progress(config.steps, updates_due(config, config.steps))
@@ -169,11 +169,9 @@ class Loop:
         # Replay stands still during a block of updates, so its batches can be drawn ahead.
         for ahead in range(number + len(self._batches), min(number + BATCHES_AHEAD, due)):
             self._batches.append(self._sampler.submit(self._batch, ahead))
+        key = seeds.key(self.config.seed, "update", number)
         with self.interrupts.allowed():
-            batch, key = (
-                self._batches.popleft().result(),
-                seeds.key(self.config.seed, "update", number),
-            )
+            batch = self._batches.popleft().result()
             result = self._updater.submit(self.learner.updated, batch, key).result()
         self.learner.commit(result)
         self.counters.updates += 1

@@ -37,8 +37,8 @@ class TensorFlowPrograms:
         )
         functions: dict[str, tuple[Callable, bool]] = {
             "update": (self.update, hardware.xla),
-            "collect": (lambda *inputs: self.policy(*inputs, training=True), policy_xla),
-            "evaluate": (lambda *inputs: self.policy(*inputs, training=False), policy_xla),
+            "collect": (lambda *inputs: self.policy(True, *inputs), policy_xla),
+            "evaluate": (lambda *inputs: self.policy(False, *inputs), policy_xla),
             "predict": (self.predict, hardware.xla),
         }
         self.compiled = {
@@ -85,12 +85,12 @@ class TensorFlowPrograms:
 
     def policy(
         self,
+        training: bool,
         model: dict,
         observation: Tensors,
         memory: Tensors,
         amount: Tensor,
         key: Tensor,
-        training: bool,
     ) -> Tensors:
         return self.agent(model).policy(observation, memory, amount, Noise(key), training)
 

@@ -5,11 +5,13 @@ that says where they lie is part of the checkpoint, so a resumed run sees exactl
 """
 
 import contextlib
+import io
 import logging
 import math
 import os
+import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,6 +37,16 @@ INDEX = np.dtype(
 
 def row_bytes(fields: Fields) -> dict[str, int]:
     return {name: math.prod(shape) * np.dtype(t).itemsize for name, (shape, t) in fields.items()}
+
+
+def _read_all(reads: Sequence[tuple[io.FileIO, memoryview, int]]) -> None:
+    """Fill each buffer from its place in its file."""
+    if sys.platform == "linux":  # What is not in the page cache then comes from disk side by side.
+        for file, buffer, position in reads:
+            os.posix_fadvise(file.fileno(), position, buffer.nbytes, os.POSIX_FADV_WILLNEED)
+    for file, buffer, position in reads:
+        if os.preadv(file.fileno(), [buffer], position) < buffer.nbytes:
+            raise DmveError(f"{file.name!s} was cut short. Repeat the command.")
 
 
 class Replay:
@@ -99,20 +111,20 @@ class Replay:
             k: np.empty((count, length, *shape), t) for k, (shape, t) in self._batch_fields.items()
         }
         batch["mask"][:] = np.arange(length) < lengths[:, None]
-        stored = [
-            (array, self._before[k], self._bytes[k]) for k, array in batch.items() if k != "mask"
-        ]
-        for window, (segment, offset, rows, *_) in enumerate(entries.tolist()):
-            start, filled = int(starts[window]), int(lengths[window])
-            with open(self._path(segment), "rb", buffering=0) as file:
-                for array, before, size in stored:
-                    position = offset + rows * before + start * size
-                    if (
-                        os.preadv(file.fileno(), [array[window, :filled].data], position)
-                        < filled * size
-                    ):
-                        raise DmveError(f"{file.name} was cut short. Repeat the command.")
-                    array[window, filled:] = 0
+        stored = [name for name in batch if name != "mask"]
+        with contextlib.ExitStack() as stack:
+            files = {
+                segment: stack.enter_context(open(self._path(segment), "rb", buffering=0))
+                for segment in set(entries["segment"].tolist())
+            }
+            reads = []
+            for window, (segment, offset, total, *_) in enumerate(entries.tolist()):
+                start, filled = int(starts[window]), int(lengths[window])
+                for name in stored:
+                    position = offset + total * self._before[name] + start * self._bytes[name]
+                    reads.append((files[segment], batch[name][window, :filled].data, position))
+                    batch[name][window, filled:] = 0
+            _read_all(reads)
         return batch
 
     def episodes(self) -> Iterator[Arrays]:

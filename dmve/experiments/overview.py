@@ -20,7 +20,7 @@ from dmve.spaces import IMAGE_SHAPE, Actions, Part, Spaces
 
 # Hours per million steps at the default sizes, for when no run of the sweep has been timed yet.
 GPU_PACE = 3.0, "the Dreamer paper's pace on a V100"
-CPU_PACE = 85.0, "the pace on 2 cores of an AMD EPYC"
+CPU_PACE = 58.0, "the pace on 2 cores of an AMD EPYC"
 START_SECONDS = 20
 TIMED_RUNS = 9  # Reading every log would be slow.
 # Disk is estimated before any environment is built, so it assumes pixels and a walker's actions.
