@@ -32,14 +32,14 @@ def atomic_write(path: Path, backup: Path | None = None) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def read(path: Path) -> Arrays | None:
-    """The arrays, or None if the file is missing or fails its checksums."""
+def read(path: Path, needed: str = "moments") -> Arrays | None:
+    """The arrays, or None if the file is missing, fails its checksums or lacks `needed`."""
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip() is not None:
                 return None
         with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays) if "moments" in arrays else None
+            return dict(arrays) if needed in arrays else None
     except PermissionError:
         raise
     except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):
@@ -65,13 +65,13 @@ class Checkpoints:
         self._latest_is_damaged = False
 
     def load(self) -> Arrays:
-        if (arrays := read(self.latest)) is not None:
+        if (arrays := read(self.latest, "counters")) is not None:
             return arrays
         self._latest_is_damaged = self.latest.exists()
-        if (arrays := read(self.previous)) is None:
+        if (arrays := read(self.previous, "counters")) is None:
             raise DmveError(
                 f"{self.folder} has no readable checkpoint. Restore one from a backup, or train "
-                "afresh with another --logdir."
+                "afresh with another --logdir. best.npz can be evaluated, but not resumed."
             )
         state = "damaged" if self._latest_is_damaged else "missing"
         log.warning("%s is %s. Falling back to %s.", self.latest, state, self.previous.name)

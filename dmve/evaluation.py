@@ -14,7 +14,7 @@ def run_parser(command: str, description: str) -> Parser:
     parser = Parser(f"tools.py {command}", description=description)
     parser.add_argument("run", type=Path, help="A run folder")
     parser.add_argument("--checkpoint", choices=("latest", "best"), default="latest")
-    parser.add_argument("--outdir", type=Path, help=f"Default: {command}s/<task>/<method>/<seed>")
+    parser.add_argument("--outdir", type=Path, help=f"Default: under {command}s/<task>/<method>/")
     return parser
 
 
@@ -41,7 +41,7 @@ def main(argv: list[str]) -> None:
     run = RunDir(arguments.run)
     config = run.config()
     saved = trained.read_checkpoint(run, arguments.checkpoint)
-    outdir = arguments.outdir or config.folder("evals")
+    outdir = arguments.outdir or config.folder("evals") / arguments.checkpoint
     returns: list[float] = []
     frames: list[Any] = []
     with workers.started(config, 1, filmed=filmed > 0) as (worker,):

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C, taken only at moments when the run's state is whole."""
+"""SIGTERM, Ctrl-C and hang-ups, taken only at moments when the run's state is whole."""
 
 import contextlib
 import signal
@@ -21,7 +21,8 @@ class Interrupts:
 
     def __enter__(self) -> "Interrupts":
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+            for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not under_nohup)):
                 self._previous[number] = signal.signal(number, self._handle)
         return self
 

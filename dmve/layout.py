@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from dmve import seeds
+from dmve.errors import DmveError
 from dmve.spaces import Arrays
 
 
@@ -32,6 +33,8 @@ class Layout:
         return [name for name in self.shapes if owner(name) == group]
 
     def join(self, arrays: Arrays) -> Arrays:
+        if {name: array.shape for name, array in arrays.items()} != self.shapes:
+            raise DmveError("The checkpoint's weights do not fit config.yaml. Use the run's own.")
         return {
             group: np.concatenate([arrays[name].ravel() for name in self.names(group)])
             for group in self.sizes

@@ -1,6 +1,7 @@
 """What a run prints as it goes: a bar on a terminal, and plain lines elsewhere."""
 
 import collections
+import contextlib
 import logging
 import sys
 import time
@@ -16,7 +17,10 @@ class Console(logging.Handler):
     """Prints the package's messages above the bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(record.getMessage(), sys.stderr if record.levelno > logging.INFO else sys.stdout)
+        with contextlib.suppress(OSError):  # A closed terminal or pipe is no reason to stop.
+            tqdm.write(
+                record.getMessage(), sys.stderr if record.levelno > logging.INFO else sys.stdout
+            )
 
     @classmethod
     def attach(cls) -> None:

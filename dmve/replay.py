@@ -141,6 +141,15 @@ class Replay:
                 for name, (shape, dtype) in self._spaces.row.items()
             }
 
+    def require_files(self) -> None:
+        """A missing file may be a copy under way, which going on would turn into a loss."""
+        paths = map(self._path, np.unique(self.index["segment"]))
+        if missing := [path for path in paths if not path.exists()]:
+            raise DmveError(
+                f"{len(missing)} replay file(s) are missing, from {missing[0]} on. Restore them, "
+                "or put empty files in their place to train on without their episodes."
+            )
+
     def skip_damaged(self) -> None:
         """Check every episode against its checksum, and forget those that fail."""
 

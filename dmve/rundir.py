@@ -66,14 +66,18 @@ class RunDir:
             record = json.loads(self._record.read_bytes())
             newer = record["format"] > FORMAT
         except (ValueError, KeyError, TypeError):
-            raise DmveError(f"{self._record} is damaged or not dmve's. Restore it.") from None
+            record, newer = {}, False
         if newer:
             raise DmveError(f"{self.path} was written by a newer dmve. Upgrade to open it.")
+        if not {"spaces", "finished_at", "replay_dropped", "starts"} <= record.keys():
+            raise DmveError(f"{self._record} is damaged or not dmve's. Restore it.")
         return record
 
     def config(self) -> Config:
         if self._record.exists() or not self._config.exists():
             self.record()  # Refuses a newer format, and a folder that is no run.
+        if not self._config.exists():
+            raise DmveError(f"{self._config} is missing. Restore it.")
         return resolve(self._config)
 
     def spaces(self) -> Spaces:

@@ -52,6 +52,8 @@ class Part(Record):
             array = np.asarray(functools.reduce(operator.getitem, self.path, observation))
         except (KeyError, IndexError, TypeError):
             raise DmveError(f"The observation must have an entry {self.name!r}.") from None
+        except ValueError:
+            array = np.array(None)  # Ragged, as the pair that `reset` returns is.
         if array.dtype.kind not in "biuf":
             raise DmveError(f"The observation's {self.name!r} must be an array of numbers.")
         if array.dtype.kind == "f" and not np.isfinite(array).all():

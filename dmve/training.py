@@ -32,7 +32,8 @@ def main(argv: list[str], make_programs: ProgramMaker | None = None) -> None:
     try:
         run_training(config, make_programs=make_programs)
     except Interrupted as interruption:
-        sys.stdout.flush()
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
         os._exit(128 + interruption.number)  # All is saved. Do not wait for an abandoned update.
 
 
@@ -66,6 +67,7 @@ def run_training(
     from dmve.learner import Learner, tensorflow_programs
     from dmve.loop import Loop
     from dmve.progress import Console
+    from dmve.replay import Replay
     from dmve.rundir import RunDir
 
     Console.attach()
@@ -89,6 +91,8 @@ def run_training(
         cleanup.enter_context(run.locked())
         run.check(config)  # Another process may have come first.
         saved = run.checkpoints.load() if run.has_begun() else None
+        if saved:
+            Replay(run.replay, spaces, saved["replay"]).require_files()
         run.begin(config, spaces)
         with interrupts.allowed():
             learner = Learner(

@@ -70,10 +70,12 @@ def test_kills_change_nothing_of_real_training_from_pixels(tmp_path):
     assert_same_run(tmp_path / "killed", tmp_path / "whole")
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_saves_in_the_middle_of_an_endless_update(tmp_path, number):
     options = WALK | dict(parallel="process")
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
     process = start(NUMPY, logdir=tmp_path / "cut", env={"SECONDS_PER_UPDATE": "1e4"}, **options)
+    signal.signal(signal.SIGHUP, inherited)
     wait_for(lambda: step_of(tmp_path / "cut") >= 100, process)
     workers = children(process)
     process.send_signal(number)
@@ -119,7 +121,7 @@ def test_a_runs_own_config_names_the_same_run(tmp_path, monkeypatch):
     assert step_of(folder) == 500
 
 
-@pytest.mark.parametrize("damage", ["cut", "flipped", "empty", "missing"])
+@pytest.mark.parametrize("damage", ["cut", "flipped", "empty", "best", "missing"])
 def test_a_damaged_checkpoint_falls_back(tmp_path, caplog, damage):
     for steps in (300, 500):
         folder = train_in_numpy(logdir=tmp_path / "damaged", steps=steps, **WALK)
@@ -127,16 +129,20 @@ def test_a_damaged_checkpoint_falls_back(tmp_path, caplog, damage):
     data = latest.read_bytes()
     flipped = data[:300] + bytes([data[300] ^ 1]) + data[301:]
     latest.unlink()
-    if damage != "missing":
+    if damage == "best":
+        shutil.copy(latest.with_name("best.npz"), latest)
+    elif damage != "missing":
         latest.write_bytes({"cut": data[:-50], "flipped": flipped, "empty": b""}[damage])
     train_in_numpy(logdir=folder, steps=700, **WALK)
     assert "Falling back to previous.npz" in caplog.text and saved(folder, "previous") is not None
     assert_same_run(folder, train_in_numpy(logdir=tmp_path / "whole", steps=700, **WALK))
 
 
-def test_training_goes_on_after_all_replay_is_lost(tmp_path, caplog):
+def test_lost_replay_is_refused_until_the_user_gives_it_up(tmp_path, caplog):
     train_in_numpy(logdir=tmp_path, **WALK)
-    shutil.rmtree(tmp_path / "replay")
+    (tmp_path / "replay" / "000000.bin").unlink()
+    assert_refused(tmp_path, "replay file.* missing")
+    (tmp_path / "replay" / "000000.bin").touch()
     train_in_numpy(logdir=tmp_path, steps=600, **WALK)
     assert "000000.bin" in caplog.text and saved(tmp_path)["applied"] == 24
 

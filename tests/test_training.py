@@ -105,8 +105,9 @@ def test_a_loaded_and_an_exported_policy_act_alike(tmp_path, task, obs):
     assert all(map(gymnasium.make(task).action_space.contains, actions))
     policy.reset()
     np.testing.assert_array_equal([policy.act(x) for x in observations], actions)
-    with pytest.raises(DmveError, match="observation"):
-        policy.act(np.zeros(17))
+    for wrong in (np.zeros(17), (observations[0], {})):
+        with pytest.raises(DmveError, match="observation"):
+            policy.act(wrong)
 
     assert cli.main(["export", str(run), "--outdir", str(tmp_path / "model")]) == 0
     np.savez(tmp_path / "inputs.npz", **inputs)

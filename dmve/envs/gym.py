@@ -22,6 +22,8 @@ class Gym:
     def __init__(self, config: Config, factory: Factory | None, filmed: bool):
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+        if not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
         self._env = factory(**config.env_kwargs) if factory else _make(config)
         if not isinstance(self._env, gymnasium.Env):
@@ -94,7 +96,8 @@ def _make(config: Config, **options: Any) -> gymnasium.Env:
         known = [f"gym_{module}:{id}" if module else f"gym_{id}" for id in gymnasium.registry]
         raise DmveError(
             f"Unknown task {config.task!r}. {nearest(config.task, known)} Your own is "
-            "gym_<module>:<id>, where that module registers it."
+            "gym_<module>:<id>, where that module registers it. Score a run that was given a "
+            "factory through dmve.load."
         ) from None
     except ImportError as error:
         raise DmveError(
