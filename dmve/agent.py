@@ -13,9 +13,9 @@ from tensorflow import stop_gradient
 from dmve import planner
 from dmve.config import Config
 from dmve.distributions import Noise, OneHot, SquashedGaussian, unit_gaussian_loss
-from dmve.kernels import Kernels, Tensor, fused
+from dmve.kernels import Kernels, Tensor, float32, fused
 from dmve.layout import owner
-from dmve.networks import Networks, State, Tensors, float32, merge_time, swap_time
+from dmve.networks import Networks, State, Tensors, merge_time, swap_time
 from dmve.spaces import IMAGE_SHAPE, Spaces
 
 # Value estimates
@@ -117,8 +117,10 @@ class Agent:
         if self.config.method == "planet":
             return report
 
-        # Waiting for the model's gradient frees the convolutions' activations first.
-        with tf.control_dependencies(report.gradients.values()):
+        # A large batch waits for the model's gradient, which frees the convolutions' activations.
+        # A small one has operations too short to share between cores, so both parts run at once.
+        is_large = batch["mask"].shape.num_elements() > 1024
+        with tf.control_dependencies(report.gradients.values() if is_large else []):
             posterior, reconstruction = tf.nest.map_structure(tf.identity, inferred)
         with self.tape:
             self.learn_behaviour(posterior, reconstruction, batch, noise, report)
@@ -141,7 +143,7 @@ class Agent:
         # The methods share all of the above, and part here.
         if self.config.method == "dreamer":
             going_on = self.start_rows(merge_time(batch["discount"]))
-            self.learn_by_lambda_returns(states[1:], mask * going_on, report)
+            self.learn_by_lambda_returns(tf.split(states, [1, -1])[1], mask * going_on, report)
         else:
             twins = self.twin_starts(posterior, reconstruction, batch["action"], noise)
             self.learn_by_value_expansion(states, twins, mask, noise, report)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 import gc
+import mmap
 import os
 import platform
 import sys
@@ -70,10 +71,18 @@ def load_tensorflow() -> ModuleType:
 
 def _keep_freed_memory() -> None:
     """glibc unmaps each large tensor when freed. Faulting it in again is a third of an update."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for parameter, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(parameter, value)
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    for parameter, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
+        libc.mallopt(parameter, value)
+    # Ask for huge pages where tensors will lie. The addresses cost no memory until they are used.
+    libc.malloc.restype, size = ctypes.c_void_p, ctypes.c_size_t(4 << 30)
+    if start := libc.malloc(size):
+        page = ctypes.c_void_p(start - start % mmap.PAGESIZE)
+        libc.madvise(page, size, mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(start))
 
 
 @contextlib.contextmanager

@@ -15,12 +15,23 @@ Tensor: TypeAlias = tf.Tensor
 compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
 # oneDNN vectorises along image rows. Up to this width, a matrix product of patches is faster.
 SMALL_SIDE = 6
+LARGE_SIDE = 30  # From this width, a transposed convolution is faster as a plain one.
+LANES = 16  # Fewer channels than this leave a vector register part empty.
 IMAGES_PER_PRODUCT = 320  # Patches are four times their images, so they are made a few at a time.
 GRADIENT_FROM_OUTPUT = {
-    "elu": lambda dy, y: tf.raw_ops.EluGrad(gradients=dy, outputs=y),
+    "elu": compiled(lambda dy, y: tf.cast(float32(dy) * tf.minimum(float32(y) + 1, 1), y.dtype)),
     "relu": lambda dy, y: tf.raw_ops.ReluGrad(gradients=dy, features=y),
     "leaky_relu": lambda dy, y: tf.raw_ops.LeakyReluGrad(gradients=dy, features=y),
 }
+
+
+def float32(x: Tensor) -> Tensor:
+    return tf.cast(x, tf.float32)
+
+
+def elu(x: Tensor) -> Tensor:
+    """For float32 under XLA, whose own ELU does not vectorise on a CPU."""
+    return tf.where(x > 0, x, tf.exp(tf.minimum(x, 0)) - 1)
 
 
 def fused(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,7 +74,10 @@ class Kernels:
         def backward(x: Tensor, kernel: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
             return tf.matmul(dy, kernel, transpose_b=True), tf.matmul(x, dy, transpose_a=True)
 
-        return self._layer(tf.matmul, _finish, backward, act)(x, kernel, bias)
+        def forward(x: Tensor, kernel: Tensor, bias: Tensor, act: str | None) -> Tensor:
+            return _finish(x @ kernel, bias, act)
+
+        return self._layer(forward, backward, act)(x, kernel, bias)
 
     def conv(self, x: Tensor, kernel: Tensor, bias: Tensor, act: str) -> Tensor:
         """An unpadded convolution of stride 2."""
@@ -71,10 +85,9 @@ class Kernels:
         def backward(x: Tensor, kernel: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
             by_kernel = self._kernel_gradient(x, dy, kernel.shape)
             with tf.control_dependencies([by_kernel]):  # In turn, they need less memory.
-                return self._grow(tf.identity(dy), kernel, x.shape[1]), by_kernel
+                return self._grow(x.shape[1], tf.identity(dy), kernel), by_kernel
 
-        finish = _finish if x.shape[1] > SMALL_SIDE else _finish_apart
-        return self._layer(self._shrink, finish, backward, act)(x, kernel, bias)
+        return self._layer(self._shrink, backward, act)(x, kernel, bias)
 
     def deconv(self, x: Tensor, kernel: Tensor, bias: Tensor, act: str | None) -> Tensor:
         """The transpose of `conv`."""
@@ -84,19 +97,17 @@ class Kernels:
             with tf.control_dependencies([by_kernel]):
                 return self._shrink(tf.identity(dy), kernel), by_kernel
 
-        grow = functools.partial(self._grow, side=2 * (x.shape[1] - 1) + kernel.shape[0])
-        return self._layer(grow, _finish_apart, backward, act)(x, kernel, bias)
+        grow = functools.partial(self._grow, 2 * (x.shape[1] - 1) + kernel.shape[0])
+        return self._layer(grow, backward, act)(x, kernel, bias)
 
-    def _layer(
-        self, linear: Callable, finish: Callable, backward: Callable, act: str | None
-    ) -> Callable:
+    def _layer(self, forward: Callable, backward: Callable, act: str | None) -> Callable:
         """A layer whose gradient reads its output only, which lets oneDNN run it as one kernel."""
         if act == "swish":  # Its slope does not follow from its output.
-            return lambda *xs: tf.nn.swish(self._layer(linear, finish, backward, None)(*xs))
+            return lambda *xs: tf.nn.swish(self._layer(forward, backward, None)(*xs))
 
         @tf.custom_gradient
         def layer(x: Tensor, kernel: Tensor, bias: Tensor) -> Any:
-            y = finish(linear(x, kernel), bias, act)
+            y = forward(x, kernel, bias, act)
 
             def gradient(dy: Tensor) -> tuple[Tensor, ...]:
                 dy = GRADIENT_FROM_OUTPUT[act](dy, y) if act else dy
@@ -114,47 +125,58 @@ class Kernels:
             if dy.shape.rank == 2:
                 return tf.squeeze(sums, 0)
             dy = tf.reshape(sums, [-1, dy.shape[-1]])
-        return tf.cast(
-            tf.reduce_sum(tf.cast(dy, tf.float32), [*range(dy.shape.rank - 1)]), dy.dtype
-        )
+        return tf.cast(tf.reduce_sum(float32(dy), [*range(dy.shape.rank - 1)]), dy.dtype)
 
-    def _shrink(self, large: Tensor, kernel: Tensor) -> Tensor:
+    def _shrink(self, large: Tensor, kernel: Tensor, *finish: Any) -> Tensor:
+        """`finish` is a bias and an activation, if any. So too in `_grow`."""
         if self.xla or large.shape[1] > SMALL_SIDE:
-            return tf.nn.conv2d(large, kernel, 2, "VALID")
+            large, shape, strides = self._paired(large, kernel.shape)
+            return _finish(tf.nn.conv2d(large, tf.reshape(kernel, shape), strides, "VALID"), *finish)
         side, depth = (large.shape[1] - kernel.shape[0]) // 2 + 1, kernel.shape[3]
         product = _patches(large, kernel.shape[0]) @ tf.reshape(kernel, [-1, depth])
-        return tf.reshape(product, [-1, side, side, depth])
+        return tf.reshape(_finish(product, *finish), [-1, side, side, depth])
 
-    def _grow(self, small: Tensor, kernel: Tensor, side: int) -> Tensor:
-        size, _, depth, _ = kernel.shape
-        if not self.xla and depth < 16 and size % 2 == 0 and side % 2 == 0:
-            return _grow_by_phases(small, kernel)
-        shape = [small.shape[0], side, side, depth]
-        return tf.nn.conv2d_transpose(small, kernel, shape, 2, "VALID")
+    def _grow(self, side: int, small: Tensor, kernel: Tensor, *finish: Any) -> Tensor:
+        if not self.xla and side >= LARGE_SIDE and side % 2 == kernel.shape[0] % 2 == 0:
+            return _grow_by_phases(small, kernel, *finish)
+        shape = [small.shape[0], side, side, kernel.shape[2]]
+        large = tf.nn.conv2d_transpose(small, kernel, shape, 2, "VALID")
+        return _finish_apart(large, *finish) if finish else large
 
     def _kernel_gradient(self, large: Tensor, small: Tensor, shape: tf.TensorShape) -> Tensor:
         if self.xla or small.shape[1] > SMALL_SIDE:
-            return tf.compat.v1.nn.conv2d_backprop_filter(
-                large, shape, small, [1, 2, 2, 1], "VALID"
-            )
+            large, paired, strides = self._paired(large, shape)
+            gradient = tf.compat.v1.nn.conv2d_backprop_filter(large, paired, small, strides, "VALID")
+            return tf.reshape(gradient, shape)
         total = tf.zeros(shape)
         for start in range(0, small.shape[0], IMAGES_PER_PRODUCT):
             with tf.control_dependencies([total]):
                 images, rows = (x[start : start + IMAGES_PER_PRODUCT] for x in (large, small))
             rows = tf.reshape(rows, [-1, shape[3]])
             product = tf.matmul(_patches(images, shape[0]), rows, transpose_a=True)
-            total += tf.reshape(tf.cast(product, tf.float32), shape)
+            total += tf.reshape(float32(product), shape)
         return tf.cast(total, small.dtype)
 
+    def _paired(self, large: Tensor, kernel: tf.TensorShape) -> tuple[Tensor, list[int], list[int]]:
+        """Images, a kernel shape and strides that take two shallow pixels as one deep one."""
+        (count, side, _, depth), (size, _, _, outputs) = large.shape, kernel
+        pair = 2 if not self.xla and depth < LANES and side % 2 == size % 2 == 0 else 1
+        large = tf.reshape(large, [count, side, side // pair, pair * depth])
+        return large, [size, size // pair, pair * depth, outputs], [1, 2, 2 // pair, 1]
 
-def _finish(y: Tensor, bias: Tensor, act: str | None) -> Tensor:
-    y = tf.nn.bias_add(y, bias)
+
+def _finish(y: Tensor, bias: Tensor | None = None, act: str | None = None) -> Tensor:
+    """Add a bias and activate, in the ops that oneDNN fuses with the product before them."""
+    if bias is not None:
+        pixels = y.shape[-1] // bias.shape[0]
+        y = tf.nn.bias_add(y, tf.tile(bias, [pixels]) if pixels > 1 else bias)
     return getattr(tf.nn, act)(y) if act else y
 
 
 @compiled
 def _finish_in_float32(rows: Tensor, bias: Tensor, act: str | None) -> Tensor:
-    return tf.cast(_finish(tf.cast(rows, tf.float32), tf.cast(bias, tf.float32), act), rows.dtype)
+    y = float32(rows) + float32(bias)
+    return tf.cast(elu(y) if act == "elu" else _finish(y, None, act), rows.dtype)
 
 
 def _finish_apart(images: Tensor, bias: Tensor, act: str | None) -> Tensor:
@@ -176,7 +198,7 @@ def _patches(images: Tensor, size: int) -> Tensor:
     return tf.reshape(windows, [-1, size * size * depth])
 
 
-def _grow_by_phases(small: Tensor, kernel: Tensor) -> Tensor:
+def _grow_by_phases(small: Tensor, kernel: Tensor, *finish: Any) -> Tensor:
     """A transposed convolution as a plain one that makes each 2 x 2 block of pixels at once.
 
     Four times the channels fill the vector registers that three colours leave empty.
@@ -186,7 +208,7 @@ def _grow_by_phases(small: Tensor, kernel: Tensor) -> Tensor:
     taps = tf.reverse(tf.reshape(kernel, [half, 2, half, 2, depth, inputs]), [0, 2])
     taps = tf.reshape(tf.transpose(taps, [0, 2, 5, 1, 3, 4]), [half, half, inputs, 4 * depth])
     padding = [half - 1, half - 1]
-    blocks = tf.nn.conv2d(small, taps, 1, [[0, 0], padding, padding, [0, 0]])
+    blocks = _finish(tf.nn.conv2d(small, taps, 1, [[0, 0], padding, padding, [0, 0]]), *finish)
     side = blocks.shape[1]
     lines = tf.transpose(tf.reshape(blocks, [-1, side, 2, 2 * depth]), [0, 2, 1, 3])
     return tf.reshape(lines, [-1, 2 * side, 2 * side, depth])

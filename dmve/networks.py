@@ -13,15 +13,11 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from dmve.config import Config
-from dmve.kernels import Kernels, Tensor, fused
+from dmve.kernels import Kernels, Tensor, elu, float32, fused
 from dmve.spaces import Spaces
 
 WeightSource = Callable[[str, tuple[int, ...]], Tensor]
 Tensors = dict[str, Tensor]
-
-
-def float32(x: Tensor) -> Tensor:
-    return tf.cast(x, tf.float32)
 
 
 def swap_time(x: Tensor) -> Tensor:
@@ -101,7 +97,7 @@ class Encoder:
     def __call__(self, inputs: Tensors) -> Tensor:
         embeddings = []
         if "image" in inputs:
-            x = self._kernels.cast(inputs["image"])
+            x = self._kernels.cast(inputs["image"][:, :62, :62])  # No window reaches the rest.
             for kernel, bias in self._convs:
                 x = self._kernels.conv(x, kernel, bias, self._act)
             embeddings.append(tf.reshape(x, [x.shape[0], -1]))
@@ -145,8 +141,9 @@ class Decoder:
         (first, first_bias), (second, second_bias) = self._dense, self._deconvs[0]
         rows = tf.concat([first, first_bias[None]], 0)
         joint = tf.matmul(rows, tf.reshape(second, [-1, second.shape[-1]]), transpose_b=True)
-        bias = joint[-1] + self._kernels.cast(tf.tile(float32(second_bias), [25]))
-        x = self._kernels.dense(features, joint[:-1], bias, self._act)
+        kernel, bias = tf.split(joint, [-1, 1])
+        bias = tf.squeeze(bias, 0) + self._kernels.cast(tf.tile(float32(second_bias), [25]))
+        x = self._kernels.dense(features, kernel, bias, self._act)
         return tf.reshape(x, [-1, *second.shape[:3]])
 
 
@@ -169,7 +166,7 @@ def _sample(output: Tensor, noise: Tensor) -> Tensor:
 def _elu_of_sum(a: Tensor, b: Tensor) -> Tensor:
     # In plain ops after a product, this breaks TensorFlow's graph optimizer, which then silently
     # leaves the whole update unoptimized.
-    return tf.cast(tf.nn.elu(float32(a) + float32(b)), a.dtype)
+    return tf.cast(elu(float32(a) + float32(b)), a.dtype)
 
 
 class RSSM:
