@@ -117,10 +117,9 @@ class Agent:
         if self.config.method == "planet":
             return report
 
-        # A large batch waits for the model's gradient, which frees the convolutions' activations.
-        # A small one has operations too short to share between cores, so both parts run at once.
-        is_large = batch["mask"].shape.num_elements() > 1024
-        with tf.control_dependencies(report.gradients.values() if is_large else []):
+        # Waiting for the model's gradient frees the convolutions' activations first.
+        awaited = [] if self.config.has_small_batches else report.gradients.values()
+        with tf.control_dependencies(awaited):
             posterior, reconstruction = tf.nest.map_structure(tf.identity, inferred)
         with self.tape:
             self.learn_behaviour(posterior, reconstruction, batch, noise, report)

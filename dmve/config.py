@@ -119,6 +119,11 @@ class Config:
         return self.method in ("dmve", "dmve_lambda")
 
     @property
+    def has_small_batches(self) -> bool:
+        """Whether operations are too short to share between cores, and so run side by side."""
+        return self.batch_size * self.batch_length <= 1024
+
+    @property
     def scales_rewards(self) -> bool:
         if self.scale_rewards != "auto":
             return bool(self.scale_rewards)

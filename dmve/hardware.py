@@ -43,7 +43,7 @@ def cores() -> int:
 
 
 def detect(config: Config) -> Hardware:
-    tf = load_tensorflow()
+    tf = load_tensorflow(shared_heap=not config.has_small_batches)
     gpus = tf.config.get_visible_devices("GPU")
     device, capability = f"CPU x {cores()}", None
     if gpus:
@@ -57,10 +57,11 @@ def detect(config: Config) -> Hardware:
     return Hardware(device, dtype, bool(gpus) if config.jit == "auto" else bool(config.jit))
 
 
-def load_tensorflow() -> ModuleType:
+def load_tensorflow(shared_heap: bool = True) -> ModuleType:
+    """One heap for all threads reuses large tensors best, but small ones queue for its lock."""
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        _keep_freed_memory()
+        _keep_freed_memory(heaps=1 if shared_heap else 8 * cores())
         with _silent_stderr(), _hidden("keras", "jax"), no_garbage_collection():
             import tensorflow as tf
 
@@ -69,13 +70,13 @@ def load_tensorflow() -> ModuleType:
     return sys.modules["tensorflow"]
 
 
-def _keep_freed_memory() -> None:
+def _keep_freed_memory(heaps: int) -> None:
     """glibc unmaps each large tensor when freed. Faulting it in again is a third of an update."""
     if platform.libc_ver()[0] != "glibc":
         return
     libc = ctypes.CDLL(None)
     trim_threshold, mmap_max, arena_max = -1, -4, -8
-    for parameter, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
+    for parameter, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, heaps)):
         libc.mallopt(parameter, value)
     # Ask for huge pages where tensors will lie. The addresses cost no memory until they are used.
     libc.malloc.restype, size = ctypes.c_void_p, ctypes.c_size_t(4 << 30)

@@ -5,13 +5,14 @@ XLA finds such forms itself, so they apply only where `Kernels.xla` is false.
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 Tensor: TypeAlias = tf.Tensor
+Shape: TypeAlias = Sequence[int]
 compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
 # oneDNN vectorises along image rows. Up to this width, a matrix product of patches is faster.
 SMALL_SIDE = 6
@@ -130,8 +131,9 @@ class Kernels:
     def _shrink(self, large: Tensor, kernel: Tensor, *finish: Any) -> Tensor:
         """`finish` is a bias and an activation, if any. So too in `_grow`."""
         if self.xla or large.shape[1] > SMALL_SIDE:
-            large, shape, strides = self._paired(large, kernel.shape)
-            return _finish(tf.nn.conv2d(large, tf.reshape(kernel, shape), strides, "VALID"), *finish)
+            images, taps, strides = self._paired(large.shape, kernel.shape)
+            large, kernel = tf.reshape(large, images), tf.reshape(kernel, taps)
+            return _finish(tf.nn.conv2d(large, kernel, strides, "VALID"), *finish)
         side, depth = (large.shape[1] - kernel.shape[0]) // 2 + 1, kernel.shape[3]
         product = _patches(large, kernel.shape[0]) @ tf.reshape(kernel, [-1, depth])
         return tf.reshape(_finish(product, *finish), [-1, side, side, depth])
@@ -140,13 +142,16 @@ class Kernels:
         if not self.xla and side >= LARGE_SIDE and side % 2 == kernel.shape[0] % 2 == 0:
             return _grow_by_phases(small, kernel, *finish)
         shape = [small.shape[0], side, side, kernel.shape[2]]
-        large = tf.nn.conv2d_transpose(small, kernel, shape, 2, "VALID")
+        images, taps, strides = self._paired(shape, kernel.shape, 4 * LANES)
+        large = tf.nn.conv2d_transpose(small, tf.reshape(kernel, taps), images, strides, "VALID")
+        large = tf.reshape(large, shape)
         return _finish_apart(large, *finish) if finish else large
 
-    def _kernel_gradient(self, large: Tensor, small: Tensor, shape: tf.TensorShape) -> Tensor:
+    def _kernel_gradient(self, large: Tensor, small: Tensor, shape: Shape) -> Tensor:
         if self.xla or small.shape[1] > SMALL_SIDE:
-            large, paired, strides = self._paired(large, shape)
-            gradient = tf.compat.v1.nn.conv2d_backprop_filter(large, paired, small, strides, "VALID")
+            images, taps, strides = self._paired(large.shape, shape)
+            large = tf.reshape(large, images)
+            gradient = tf.compat.v1.nn.conv2d_backprop_filter(large, taps, small, strides, "VALID")
             return tf.reshape(gradient, shape)
         total = tf.zeros(shape)
         for start in range(0, small.shape[0], IMAGES_PER_PRODUCT):
@@ -157,12 +162,15 @@ class Kernels:
             total += tf.reshape(float32(product), shape)
         return tf.cast(total, small.dtype)
 
-    def _paired(self, large: Tensor, kernel: tf.TensorShape) -> tuple[Tensor, list[int], list[int]]:
-        """Images, a kernel shape and strides that take two shallow pixels as one deep one."""
-        (count, side, _, depth), (size, _, _, outputs) = large.shape, kernel
-        pair = 2 if not self.xla and depth < LANES and side % 2 == size % 2 == 0 else 1
-        large = tf.reshape(large, [count, side, side // pair, pair * depth])
-        return large, [size, size // pair, pair * depth, outputs], [1, 2, 2 // pair, 1]
+    def _paired(self, images: Shape, kernel: Shape, below: int = LANES) -> tuple[Shape, ...]:
+        """Shapes and strides that take two pixels with few channels as one with twice as many."""
+        (count, side, _, depth), (size, _, _, outputs) = images, kernel
+        pair = 2 if not self.xla and depth < below and side % 2 == size % 2 == 0 else 1
+        return (
+            [count, side, side // pair, pair * depth],
+            [size, size // pair, pair * depth, outputs],
+            [1, 2, 2 // pair, 1],
+        )
 
 
 def _finish(y: Tensor, bias: Tensor | None = None, act: str | None = None) -> Tensor:
