@@ -42,7 +42,7 @@ def main(argv: list[str], make_programs: ProgramMaker | None = None) -> None:
     from dmve.replay import Replay
 
     with (
-        workers.started(config, config.envs) as environments,
+        workers.started(config.for_collection(), config.envs) as environments,
         tempfile.TemporaryDirectory() as scratch,
     ):
         spaces, renderer = environments[0].call("describe")

@@ -55,7 +55,11 @@ def report_physics_error(error: SimulationError, in_a_row: int) -> None:
 
 
 def evaluation_episode(
-    learner: Learner, worker: Worker, name: Sequence[int], watch: Callable = lambda row: None
+    learner: Learner,
+    worker: Worker,
+    name: Sequence[int],
+    watch: Callable = lambda row: None,
+    program: str = "evaluate",
 ) -> Episode:
     """The episode that follows from `name`. `watch` is given each of its rows."""
     config = learner.config
@@ -67,7 +71,7 @@ def evaluation_episode(
             while not done:
                 watch(episode.rows[-1])
                 key, observation = seeds.key(seed, episode.frames), stack(episode.rows[-1:])
-                memory = learner.act("evaluate", observation, memory, config.eval_noise, key)
+                memory = learner.act(program, observation, memory, config.eval_noise, key)
                 episode.extend(transition := worker.call("step", memory["action"][0]))
                 done = transition.done
             watch(episode.rows[-1])

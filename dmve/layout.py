@@ -12,6 +12,8 @@ from dmve import seeds
 from dmve.errors import DmveError
 from dmve.spaces import Arrays
 
+UPSTREAM_NAMES = {"model": "model", "actor": "actor", "critic": "value"}  # Of the optimizers.
+
 
 def owner(name: str) -> str:
     """The optimizer that trains a weight."""

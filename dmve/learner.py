@@ -97,6 +97,10 @@ class Learner:
         self._moments = np.stack([total, mean + shift * len(values) / total, deviation])
         self.state = self.state | {"scale": self.programs.put(self._scales())}
 
+    @property
+    def reward_scale(self) -> float:
+        return float(self._scales()["reward"])
+
     def _scales(self) -> Arrays:
         count, mean, deviation = self._moments
         std = np.sqrt(deviation / np.maximum(count, 1))

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from dmve.config import Config
 from dmve.kernels import Tensor, compiled
-from dmve.layout import Layout
+from dmve.layout import UPSTREAM_NAMES, Layout
 from dmve.networks import Tensors
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-7
@@ -60,8 +60,7 @@ def _kept_share(config: Config, layout: Layout, group: str) -> Tensor:
     if not config.weight_decay:
         return tf.ones([])
     kept = np.ones(layout.sizes[group], np.float32)
-    prefix = {"critic": "value"}.get(group, group)  # Upstream's patterns see its optimizers' names.
     for name in layout.names(group):
-        if re.search(config.weight_decay_pattern, f"{prefix}/{name}"):
+        if re.search(config.weight_decay_pattern, f"{UPSTREAM_NAMES[group]}/{name}"):
             kept[layout.spans[name]] -= config.weight_decay
     return tf.constant(kept)

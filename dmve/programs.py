@@ -12,13 +12,12 @@ from dmve.distributions import Noise
 from dmve.errors import DmveError
 from dmve.hardware import Hardware, no_garbage_collection
 from dmve.kernels import Kernels, Tensor
-from dmve.layout import Layout, owner
+from dmve.layout import UPSTREAM_NAMES, Layout, owner
 from dmve.networks import Networks, Tensors
 from dmve.spaces import Spaces
 
 # Casting the weights would cost a decision more than 16 bits save it.
 FOR_ACTING = Kernels(tf.float32, xla=True)
-UPSTREAM_NAMES = {"model": "model", "actor": "actor", "critic": "value"}
 
 
 class TensorFlowPrograms:
@@ -32,13 +31,11 @@ class TensorFlowPrograms:
             Networks(config, spaces, self.kernels, lambda n, s: tf.zeros(shapes.setdefault(n, s)))
         self.layout = Layout(shapes)
         # A single decision is all overhead, which XLA removes on a CPU too. Planning is not.
-        self.policy_xla = policy_xla = hardware.xla or (
-            config.jit == "auto" and config.method != "planet"
-        )
+        self.policy_xla = hardware.xla or (config.jit == "auto" and config.method != "planet")
         functions: dict[str, tuple[Callable, bool]] = {
             "update": (self.update, hardware.xla),
-            "collect": (lambda *inputs: self.policy(True, *inputs), policy_xla),
-            "evaluate": (lambda *inputs: self.policy(False, *inputs), policy_xla),
+            "collect": (lambda *inputs: self.policy(True, *inputs), self.policy_xla),
+            "evaluate": (lambda *inputs: self.policy(False, *inputs), self.policy_xla),
             "predict": (self.predict, hardware.xla),
         }
         self.compiled = {

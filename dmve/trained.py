@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from dmve.collector import stack
+from dmve.config import Config
+from dmve.envs.workers import Worker
 from dmve.errors import DmveError
 from dmve.learner import Learner, tensorflow_programs
 from dmve.replay import Replay
@@ -22,8 +24,15 @@ def read_checkpoint(run: RunDir, checkpoint: str) -> Arrays:
     return run.checkpoints.load_best() if checkpoint == "best" else run.checkpoints.load()
 
 
-def restored_learner(run: RunDir, spaces: Spaces, saved: Arrays) -> Learner:
-    config = run.config()
+def unchanged_spaces(run: RunDir, worker: Worker) -> Spaces:
+    spaces, _ = worker.call("describe")
+    if run.exists() and spaces != run.spaces():
+        task = run.config().task
+        raise DmveError(f"The observations or actions of {task} have changed. Undo that.")
+    return spaces
+
+
+def restored_learner(config: Config, spaces: Spaces, saved: Arrays) -> Learner:
     learner = Learner(config, spaces, tensorflow_programs(config, spaces))
     learner.restore(saved)
     return learner
@@ -56,7 +65,8 @@ class Policy:
 def load(run: str | Path, checkpoint: str = "latest") -> Policy:
     """The policy of a run folder's `latest` or `best` checkpoint. It needs no environment."""
     folder = RunDir(run)
-    return Policy(restored_learner(folder, folder.spaces(), read_checkpoint(folder, checkpoint)))
+    spaces, saved = folder.spaces(), read_checkpoint(folder, checkpoint)
+    return Policy(restored_learner(folder.config(), spaces, saved))
 
 
 def episodes(run: str | Path) -> Iterator[Arrays]:

@@ -39,6 +39,11 @@ class Atari:
         for _ in range(np.random.default_rng(seed).integers(1, MAX_NOOPS + 1)):
             self.advance(0)
 
+    def reseed(self, seed: int) -> None:
+        state = self._env.ale.cloneState(include_rng=False)
+        self._env.reset(seed=seed)  # The emulator takes a seed only when it loads a game.
+        self._env.ale.restoreState(state)
+
     def advance(self, action: int) -> tuple[float, bool, bool]:
         _, reward, terminated, truncated, _ = self._env.step(action)
         self._frames += 1

@@ -67,8 +67,11 @@ class ControlSuite:
         )
 
     def reset(self, seed: int) -> None:
-        self._env.task.random.seed(seed)
+        self.reseed(seed)
         self._timestep = self._simulate(self._env.reset)
+
+    def reseed(self, seed: int) -> None:
+        self._env.task.random.seed(seed)
 
     def advance(self, action: np.ndarray) -> tuple[float, bool, bool]:
         self._timestep = step = self._simulate(self._env.step, action)

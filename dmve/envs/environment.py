@@ -22,6 +22,9 @@ class Simulator(Protocol):
     renderer: str
 
     def reset(self, seed: int) -> None: ...
+    def reseed(self, seed: int) -> None:
+        """Change the chance to come, and nothing of the present."""
+
     def advance(self, action: Any) -> tuple[float, bool, bool]:
         """One frame. Returns the reward, and whether the episode terminated or was cut off."""
 
@@ -64,20 +67,34 @@ class Environment:
         return self._row(np.zeros(self._simulator.spaces.actions.size), 0, False)
 
     def step(self, action: np.ndarray) -> Transition:
-        native = self._simulator.spaces.actions.decode(action)
-        total, began = 0.0, self._frames
-        for _ in range(self._config.action_repeat):
-            reward, terminated, truncated = self._simulator.advance(native)
-            total, self._frames = total + reward, self._frames + 1
-            if done := terminated or truncated or self._frames == self._config.time_limit:
-                break
-        return Transition(self._row(action, total, terminated), self._frames - began, done)
+        began = self._frames
+        reward, terminated, done = self._repeat(action)
+        return Transition(self._row(action, reward, terminated), self._frames - began, done)
+
+    def branch(self, seed: int, actions: np.ndarray, next_seed: int) -> Arrays:
+        """Retrace an episode's beginning, and leave the rest to other chance. Returns its row."""
+        row = self.reset(seed)
+        for action in actions[:-1]:
+            self._repeat(action)  # Rendering is most of a step.
+        row = self.step(actions[-1]).row if len(actions) else row
+        self._simulator.reseed(next_seed)
+        return row
 
     def render(self) -> np.ndarray | None:
         return self._simulator.render()
 
     def close(self) -> None:
         self._simulator.close()
+
+    def _repeat(self, action: np.ndarray) -> tuple[float, bool, bool]:
+        """Returns the reward, whether the episode terminated, and whether it ended in any way."""
+        native, total = self._simulator.spaces.actions.decode(action), 0.0
+        for _ in range(self._config.action_repeat):
+            reward, terminated, truncated = self._simulator.advance(native)
+            total, self._frames = total + reward, self._frames + 1
+            if done := terminated or truncated or self._frames == self._config.time_limit:
+                break
+        return total, terminated, done
 
     def _row(self, action: np.ndarray, reward: float, terminated: bool) -> Arrays:
         try:

@@ -66,6 +66,9 @@ class Gym:
     def reset(self, seed: int) -> None:
         self._observation, _ = self._env.reset(seed=seed)
 
+    def reseed(self, seed: int) -> None:
+        self._env.np_random = np.random.default_rng(seed)
+
     def advance(self, action: Any) -> tuple[float, bool, bool]:
         self._observation, reward, terminated, truncated, _ = self._env.step(action)
         return np.asarray(reward, float).item(), bool(terminated), bool(truncated)
