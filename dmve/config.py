@@ -4,8 +4,10 @@ import argparse
 import dataclasses
 import functools
 import hashlib
+import json
 import re
 import reprlib
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated as A
@@ -151,13 +153,25 @@ class Config:
     @property
     def label(self) -> str:
         """The method, its presets and the settings that differ: `dmve-cpu-horizon30`."""
-        base = _stack([*self.configs, {"task": self.task, "seed": self.seed}])
-        base = dataclasses.replace(base, method=self.method)
-        if self.action_dist != "auto":
-            base = base.for_actions(self.action_dist == "onehot")
-        changes = [name + _short(getattr(self, name)) for name in self.differences(base)]
+        changes = [name + _short(getattr(self, name)) for name in self.differences(self._base())]
         label = "-".join([self.method, *self.configs, *changes])
         return label if len(label) <= 120 else f"{label[:110]}-{_digest(label)}"
+
+    @property
+    def command(self) -> str:
+        """A shell command that trains with these settings."""
+        words = ["python", "train.py", *(["--configs", *self.configs] if self.configs else [])]
+        for name in ("task", "method", "seed", "steps", *self.differences(self._base())):
+            value = getattr(self, name)
+            text = json.dumps(value) if isinstance(value, dict) else str(value)
+            words += [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
+        return shlex.join(words)
+
+    def _base(self) -> "Config":
+        """This run as its presets alone would set it."""
+        base = _stack([*self.configs, {"task": self.task, "seed": self.seed}])
+        base = dataclasses.replace(base, method=self.method)
+        return base if self.action_dist == "auto" else base.for_actions(self.action_dist == "onehot")
 
     @property
     def task_folder(self) -> str:

@@ -7,6 +7,7 @@ import gc
 import mmap
 import os
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,9 +34,18 @@ def choose_dtype(precision: str, gpu_capability: tuple[int, int] | None, cpu_bf1
     return "bfloat16" if cpu_bf16 or precision == "16" else "float32"
 
 
-def cpu_has_bfloat16() -> bool:
+def _cpu_info(field: str) -> str:
     info = Path("/proc/cpuinfo")
-    return info.exists() and not {"avx512_bf16", "amx_bf16"}.isdisjoint(info.read_text().split())
+    found = re.search(rf"^{field}\s*: (.*)", info.read_text(), re.M) if info.exists() else None
+    return found[1] if found else ""
+
+
+def cpu_has_bfloat16() -> bool:
+    return not {"avx512_bf16", "amx_bf16"}.isdisjoint(_cpu_info("flags").split())
+
+
+def processor() -> str:
+    return _cpu_info("model name") or platform.machine()
 
 
 def cores() -> int:

@@ -185,6 +185,11 @@ class RunDir:
         for folder in (self.replay, self.videos, self.checkpoints.folder):
             folder.mkdir(exist_ok=True)
 
+    def note_hardware(self, description: str) -> None:
+        record = self.record()
+        record["starts"][-1]["hardware"] = description
+        self._write_record(record)
+
     def finish(self, step: int) -> None:
         self._write_record(self.record() | {"finished_at": step})
 

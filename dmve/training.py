@@ -64,6 +64,7 @@ def run_training(
 ) -> Path:
     # These load here so that --help and bad flags are answered at once.
     from dmve.envs import workers
+    from dmve.hardware import processor
     from dmve.learner import Learner, tensorflow_programs
     from dmve.loop import Loop
     from dmve.progress import Console
@@ -98,6 +99,7 @@ def run_training(
             learner = Learner(
                 config, spaces, (make_programs or tensorflow_programs)(config, spaces)
             )
+        run.note_hardware(f"{processor()}: {learner.programs.hardware}")
         _introduce(run, learner, renderer)
         loop = Loop(run, learner, environments, interrupts, saved)
         del saved

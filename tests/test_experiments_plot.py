@@ -1,19 +1,23 @@
 import gzip
 import json
 import math
+import shlex
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from experiments_support import read_csv, returns, write_log, write_run
+from run_support import WALK, train_in_numpy
 
+from dmve import config
 from dmve.cli import main
 from dmve.config import resolve
 from dmve.experiments import drawing, plot
 from dmve.experiments.curves import Bins, Curve
 from dmve.experiments.readers import text
 from dmve.experiments.runs import task_key
+from dmve.rundir import RunDir
 
 TABLE = "task,method,seed,step,test/return\nwalker_run,sac,0,10,1.5\nwalker_run,sac,1,10,2.5\n"
 
@@ -244,3 +248,17 @@ assert dmve.cli.main({arguments}) == 0 and "tensorflow" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True)
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "curves.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_table_of_seeds_draws_the_same_curves_and_tells_how_to_repeat_them(tmp_path, curves):
+    options = WALK | dict(method="mve_li", eval_episodes=2, env_kwargs={"switch": "it's; off"})
+    runs = [train_in_numpy(logdir=f"logs/{seed}", seed=seed, **options) for seed in (0, 1)]
+    drawn = curves("logs", "--bins", "100", "--table", "kept/seeds.csv")["mve_li"]
+    np.testing.assert_allclose(curves("kept", "--bins", "100")["mve_li"], drawn, rtol=1e-4)
+
+    firsts = [row for row in read_csv(tmp_path / "kept/seeds.csv") if row["command"]]
+    for row, run in zip(firsts, runs, strict=True):
+        flags = vars(config.parser("", "").parse_args(shlex.split(row["command"])[2:]))
+        assert resolve(**flags).for_actions(False) == RunDir(run).config()
+        assert row["hardware"] == RunDir(run).record()["starts"][0]["hardware"]
+    assert main(["plot", "--indir", "logs", "--table", "kept/seeds.csv"]) == 1

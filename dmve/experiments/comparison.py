@@ -16,6 +16,7 @@ Patterns = Sequence[re.Pattern[str]]
 
 @dataclass(frozen=True)
 class Comparison:
+    runs: list[Run]
     curves: list[Curve]
     baselines: list[Baseline]
     notes: list[str]  # Everything that was left out or changed on the way.
@@ -50,7 +51,8 @@ def compare(
         for baseline in results.baselines
         if _matches(baselines, baseline.method)
     ]
-    return Comparison(curves, levels, list(dict.fromkeys(notes)))
+    kept = [run for runs in drawn.values() for run in runs]
+    return Comparison(kept, curves, levels, list(dict.fromkeys(notes)))
 
 
 def _matches(patterns: Patterns, name: str) -> bool:

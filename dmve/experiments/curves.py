@@ -93,13 +93,13 @@ def _share_xs(seeds: Sequence[Run]) -> bool:
 def write_csv(curves: Iterable[Curve], path: Path, xaxis: str = STEP) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(["task", "method", _as_text(xaxis), "mean", "std", "seeds"])
+        writer.writerow(["task", "method", as_text(xaxis), "mean", "std", "seeds"])
         for curve in curves:
-            names = [_as_text(curve.task), _as_text(curve.label)]
+            names = [as_text(curve.task), as_text(curve.label)]
             for numbers in zip(curve.xs, curve.mean, curve.std, curve.seeds, strict=True):
                 writer.writerow([*names, *(f"{number:.12g}" for number in numbers)])
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """Keep a spreadsheet from running a name as a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

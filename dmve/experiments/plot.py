@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from dmve.errors import DmveError
 from dmve.experiments import flags, readers
 from dmve.experiments.comparison import Comparison, compare
 from dmve.experiments.curves import write_csv
@@ -15,6 +16,8 @@ from dmve.options import Parser
 
 def main(argv: list[str]) -> None:
     args = _parser().parse_args(argv)
+    if args.table and args.table.exists():
+        raise DmveError(f"{args.table} exists. Remove it, or give --table another name.")
     results = readers.read(args.indir, args.xaxis, args.yaxis)
     baselines = args.baselines or args.methods
     comparison = compare(results, args.tasks, args.methods, baselines, args.bins)
@@ -24,6 +27,11 @@ def main(argv: list[str]) -> None:
     write_csv(comparison.curves, args.outdir / "curves.csv", args.xaxis)
     _save_figure(comparison, args)
     print(f"Wrote {len(comparison.curves)} curves to {args.outdir / 'curves'}.png, .pdf and .csv.")
+    if args.table:
+        from dmve.experiments.records import write_table
+
+        write_table(comparison.runs, args.table, args.xaxis, args.yaxis)
+        print(f"Wrote each seed's curve to {args.table}.")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -33,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     limits: dict[str, Any] = {"nargs": 2, "type": flags.number, "metavar": ("LOW", "HIGH")}
     add("--indir", nargs="+", type=flags.path, required=True, help="folders and files to read")
     add("--outdir", type=flags.path, default=Path("figures"), help="default: figures")
+    add("--table", type=flags.path, help="also write each seed's curve and origin to this CSV file")
     add("--xaxis", default=STEP, help=f"{STEP} (default), {TIME} for hours, or any logged key")
     add("--yaxis", default=RETURN, help=f"any logged key or CSV column (default: {RETURN})")
     add(

@@ -29,6 +29,7 @@ class Run:
     published: bool = False
     variant: str = ""  # What sets it apart from other runs that have the same method name.
     notes: tuple[str, ...] = ()
+    folder: Path | None = None
 
     @property
     def label(self) -> str:

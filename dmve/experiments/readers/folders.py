@@ -46,7 +46,9 @@ def read_folder(path: Path, given: Path, xaxis: str, yaxis: str) -> Run:
         method = log.name.partition(".")[0]
     settings = {key: str(value) for key, value in config.items() if key not in INCIDENTAL}
     xs, ys, notes = read_log(log, xaxis, yaxis)
-    return Run(task, method, seed, source.resolve(), xs, ys, settings, notes=tuple(notes))
+    return Run(
+        task, method, seed, source.resolve(), xs, ys, settings, notes=tuple(notes), folder=folder
+    )
 
 
 def _read_config(path: Path) -> Row:

@@ -1,0 +1,36 @@
+"""Each seed's curve and how it was made, as a table that is small to share and that plot reads."""
+
+import csv
+from collections.abc import Iterable
+from pathlib import Path
+
+from dmve.experiments.curves import Bins, as_text, pool
+from dmve.experiments.runs import Run
+from dmve.rundir import RunDir
+
+ORIGIN = ("command", "commit", "hardware")
+
+
+def write_table(runs: Iterable[Run], path: Path, xaxis: str, yaxis: str) -> None:
+    """A seed's values at one x are averaged. Its origin stands in its first row only."""
+    rows = [["task", "method", "seed", as_text(xaxis), as_text(yaxis), *ORIGIN]]
+    for run in runs:
+        curve, origin = pool([run], Bins()), _origin(run.folder)
+        for x, y in zip(curve.xs, curve.mean, strict=True):
+            names = map(as_text, (run.task, run.label, run.seed))
+            rows.append([*names, f"{x:.12g}", f"{y:.6g}", *map(as_text, origin)])
+            origin = [""] * len(ORIGIN)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows(rows)
+
+
+def _origin(folder: Path | None) -> list[str]:
+    if folder is None or not (run := RunDir(folder)).exists():
+        return [""] * len(ORIGIN)
+
+    def over_starts(key: str) -> str:
+        values = (start.get(key) for start in run.record()["starts"])
+        return "; ".join(dict.fromkeys(filter(None, values)))
+
+    return [run.config().command, over_starts("commit"), over_starts("hardware")]
