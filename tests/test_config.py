@@ -148,7 +148,8 @@ def test_help_explains_every_flag_without_heavy_imports():
 
 
 def test_only_the_agent_needs_tensorflow():
-    modules = "loop training trained evaluation export bench envs.control envs.gym envs.atari"
+    modules = "loop training trained evaluation export bench value_error.summary"
+    modules += " envs.control envs.gym envs.atari"
     imports = ", ".join(f"dmve.{name}" for name in modules.split())
     code = f"import sys, {imports}; assert 'tensorflow' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, env=ENVIRONMENT)

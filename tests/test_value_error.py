@@ -136,6 +136,7 @@ def test_estimates_of_a_model_that_pays_3_and_a_critic_that_says_10(options):
         assert not gaps["gap"].any() and values.keys() > set(SELECTIONS)
 
 
+@pytest.mark.slow
 def test_the_estimate_is_of_the_last_row():
     learner = learner_for(Walk, method="mve_li")
     row = Environment(learner.config, Walk).reset(0)
