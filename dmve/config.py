@@ -171,7 +171,9 @@ class Config:
         """This run as its presets alone would set it."""
         base = _stack([*self.configs, {"task": self.task, "seed": self.seed}])
         base = dataclasses.replace(base, method=self.method)
-        return base if self.action_dist == "auto" else base.for_actions(self.action_dist == "onehot")
+        if self.action_dist == "auto":
+            return base
+        return base.for_actions(self.action_dist == "onehot")
 
     @property
     def task_folder(self) -> str:

@@ -174,7 +174,10 @@ class Kernels:
 
 
 def _finish(y: Tensor, bias: Tensor | None = None, act: str | None = None) -> Tensor:
-    """Add a bias and activate, in the ops that oneDNN fuses with the product before them."""
+    """Add a bias and activate, in the ops that oneDNN fuses with the product before them.
+
+    The last axis of `y` may hold several pixels.
+    """
     if bias is not None:
         pixels = y.shape[-1] // bias.shape[0]
         y = tf.nn.bias_add(y, tf.tile(bias, [pixels]) if pixels > 1 else bias)
