@@ -24,9 +24,9 @@ from dmve import hardware, seeds
 from dmve.config import Config
 from dmve.envs import workers
 from dmve.errors import DmveError
+from dmve.flags import Parser
 from dmve.learner import Learner, tensorflow_programs
 from dmve.loop import PREDICTED_SEQUENCES
-from dmve.options import Parser
 from dmve.spaces import Fields
 
 CHECKOUT = Path(__file__).parents[1]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dmve import config as settings
-from dmve.options import Number
+from dmve import flags
 from dmve.training import ProgramMaker
 
 
@@ -28,9 +28,10 @@ def seconds_per_call(function: Callable[[], Any], budget: float, calls: int = 1)
 def main(argv: list[str], make_programs: ProgramMaker | None = None) -> None:
     began = time.perf_counter()
     parser = settings.parser("tools.py bench", "Time training on this machine, with any flags.")
-    parser.add_argument("--seconds", default=10, help="About how long to time updates. Default: 10")
+    about = "About how long to time updates. Default: 10"
+    parser.add_argument("--seconds", type=flags.number(0, 3600), default=10, help=about)
     arguments = vars(parser.parse_args(argv))
-    budget = Number("", 0, 3600).convert("seconds", arguments.pop("seconds"))
+    budget = arguments.pop("seconds")
     config = settings.resolve(**arguments)
 
     from dmve import seeds

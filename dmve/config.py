@@ -14,7 +14,8 @@ from typing import Annotated as A
 from typing import Any
 
 from dmve.errors import DmveError, nearest
-from dmve.options import MAX_YAML_BYTES, Choice, Count, Mapping, Number, Option, Parser, parse_yaml
+from dmve.flags import Parser
+from dmve.options import MAX_YAML_BYTES, Choice, Count, Mapping, Number, Option, parse_yaml
 
 SUITES = ("dmc", "gym", "atari")
 ACTIVATIONS = ("elu", "relu", "swish", "leaky_relu")

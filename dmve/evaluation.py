@@ -3,51 +3,49 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dmve.options import Count, Parser
+from dmve import flags
 
 if TYPE_CHECKING:
     from dmve.rundir import RunDir
     from dmve.spaces import Arrays
 
 
-def run_parser(command: str, description: str) -> Parser:
+def run_parser(command: str, description: str) -> flags.Parser:
     """The arguments of a command that reads a run and writes elsewhere."""
-    parser = Parser(f"tools.py {command}", description=description)
-    parser.add_argument("run", type=Path, help="A run folder")
+    parser = flags.Parser(f"tools.py {command}", description=description)
+    parser.add_argument("run", type=flags.path, help="A run folder")
     parser.add_argument("--checkpoint", choices=("latest", "best"), default="latest")
-    parser.add_argument("--outdir", type=Path, help=f"Default: under {command}s/<task>/<method>/")
+    parser.add_argument("--outdir", type=flags.path, help=f"Default: under {command}s/<task>/")
     return parser
 
 
 def main(argv: list[str]) -> None:
     parser = run_parser("eval", "Report a trained agent's mean return, and write videos of it.")
     add = parser.add_argument
-    add("--episodes", help="Default: 10, or 32 with --value_error, which takes a state from each")
-    add("--videos", default=5, help="Episodes to film. Default: 5")
-    add("--seed", default=0, help="Decides the episodes. Default: 0")
+    about = "Default: 10, or 32 with --value_error, which takes a state from each"
+    add("--episodes", type=flags.count(1, 1e5), help=about)
+    add("--videos", type=flags.count(0, 1e5), default=5, help="Episodes to film. Default: 5")
+    add("--seed", type=flags.count(0, 2**32 - 1), default=0, help="Of the episodes. Default: 0")
     add("--value_error", action="store_true", help="Compare value estimates with real returns")
-    add("--rollouts", default=8, help="Real rollouts per state, for --value_error. Default: 8")
-    arguments = parser.parse_args(argv)
-    least, usual = (2, 32) if arguments.value_error else (1, 10)
-    count = usual if arguments.episodes is None else arguments.episodes
-    count = Count("", least, 1e5).convert("episodes", count)
-    filmed = Count("", 0, 1e5).convert("videos", arguments.videos)
-    seed = Count("", 0, 2**32 - 1).convert("seed", arguments.seed)
-    rollouts = Count("", 2, 1e4).convert("rollouts", arguments.rollouts)
+    about = "Real rollouts per state, for --value_error. Default: 8"
+    add("--rollouts", type=flags.count(2, 1e4), default=8, help=about)
+    args = parser.parse_args(argv)
+    if args.value_error and args.episodes == 1:
+        parser.error("--value_error needs --episodes of 2 or more for its intervals")
 
     from dmve import trained
     from dmve.progress import Console
     from dmve.rundir import RunDir
 
     Console.attach()
-    run = RunDir(arguments.run)
-    config = run.config()
-    outdir = arguments.outdir or config.folder("evals") / arguments.checkpoint
-    saved = trained.read_checkpoint(run, arguments.checkpoint)
-    if arguments.value_error:
-        _value_error(run, saved, outdir, count, rollouts, seed)
+    run = RunDir(args.run)
+    default = run.config().folder("evals") / args.checkpoint  # Refuses what is no run.
+    outdir = args.outdir or default
+    saved = trained.read_checkpoint(run, args.checkpoint)
+    if args.value_error:
+        _value_error(run, saved, outdir, args.episodes or 32, args.rollouts, args.seed)
     else:
-        _score(run, saved, outdir, count, filmed, seed)
+        _score(run, saved, outdir, args.episodes or 10, args.videos, args.seed)
 
 
 def _value_error(

@@ -9,6 +9,7 @@ from dmve.evaluation import run_parser
 
 if TYPE_CHECKING:
     from dmve.learner import Learner
+    from dmve.spaces import Actions
 
 
 def main(argv: list[str]) -> None:
@@ -36,7 +37,6 @@ def save(learner: "Learner", folder: Path) -> None:
     import tensorflow as tf
 
     programs: Any = learner.programs
-    actions = learner.spaces.actions
     module = tf.Module()
     module.model = tf.nest.map_structure(tf.Variable, learner.model)
 
@@ -50,15 +50,8 @@ def save(learner: "Learner", folder: Path) -> None:
         inputs = {name: array[None] for name, array in observation.items()}
         key, amount = memory["key"], learner.config.eval_noise
         memory = programs.policy(False, model, inputs, memory, amount, key)
-        return in_own_units(memory["action"][0]), memory | {"key": key + tf.constant([0, 1])}
-
-    def in_own_units(action: tf.Tensor) -> tf.Tensor:
-        if actions.discrete:
-            return actions.first + tf.argmax(action)
-        value = actions.rescale(tf.cast(action, tf.float64))
-        value = tf.clip_by_value(value, tf.constant(actions.low, tf.float64), actions.high)
-        value = value if tf.as_dtype(actions.dtype).is_floating else tf.round(value)
-        return tf.reshape(tf.cast(value, actions.dtype), actions.shape)
+        action = decode(learner.spaces.actions, memory["action"][0])
+        return action, memory | {"key": key + tf.constant([0, 1])}
 
     observation = {name: tf.TensorSpec(*field) for name, field in learner.spaces.inputs.items()}
     memory = tf.nest.map_structure(tf.TensorSpec.from_tensor, reset())
@@ -68,3 +61,15 @@ def save(learner: "Learner", folder: Path) -> None:
     )
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), options=options)
+
+
+def decode(actions: "Actions", action: Any) -> Any:
+    """`Actions.decode` in operations that a SavedModel can hold."""
+    import tensorflow as tf
+
+    if actions.discrete:
+        return actions.first + tf.argmax(action)
+    value = actions.rescale(tf.cast(action, tf.float64))
+    value = tf.clip_by_value(value, tf.constant(actions.low, tf.float64), actions.high)
+    value = value if tf.as_dtype(actions.dtype).is_floating else tf.round(value)
+    return tf.reshape(tf.cast(value, actions.dtype), actions.shape)

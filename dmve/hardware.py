@@ -48,14 +48,17 @@ def processor() -> str:
     return _cpu_info("model name") or platform.machine()
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+def cores() -> list[int]:
+    """Those that this process may run on."""
+    return sorted(
+        os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1)
+    )
 
 
 def detect(config: Config) -> Hardware:
     tf = load_tensorflow(shared_heap=not config.has_small_batches)
     gpus = tf.config.get_visible_devices("GPU")
-    device, capability = f"CPU x {cores()}", None
+    device, capability = f"CPU x {len(cores())}", None
     if gpus:
         # This fails once a program has used the GPU, and then that program's choices stand.
         with contextlib.suppress(RuntimeError):
@@ -71,7 +74,7 @@ def load_tensorflow(shared_heap: bool = True) -> ModuleType:
     """One heap for all threads reuses large tensors best, but small ones queue for its lock."""
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        _keep_freed_memory(heaps=1 if shared_heap else 8 * cores())
+        _keep_freed_memory(heaps=1 if shared_heap else 8 * len(cores()))
         with _silent_stderr(), _hidden("keras", "jax"), no_garbage_collection():
             import tensorflow as tf
 

@@ -1,17 +1,16 @@
 """How one setting is described, and how a typed or parsed value becomes its value."""
 
-import argparse
 import dataclasses
 import itertools
 import json
 import os
 import reprlib
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from dmve.errors import DmveError, nearest
+from dmve.errors import DmveError
 
 MAX_YAML_BYTES = 32_768
 BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
@@ -104,24 +103,3 @@ class Mapping(Option):
         # Cutting the text short refuses YAML aliases that expand without end.
         pieces = json.JSONEncoder(sort_keys=True).iterencode(mapping)
         return json.loads("".join(itertools.islice(pieces, 10_000)))
-
-
-class Parser(argparse.ArgumentParser):
-    """Takes dashes for underscores, and answers a misspelt flag with the nearest ones."""
-
-    def __init__(self, *args: Any, **kwargs: Any):
-        super().__init__(*args, **{"allow_abbrev": False, **kwargs})
-
-    def parse_args(self, args: Sequence[str], namespace: Any = None) -> Any:  # type: ignore[override]
-        def respell(word: str) -> str:
-            flag, equals, value = word.partition("=")
-            return "--" + flag[2:].replace("-", "_") + equals + value if flag[:2] == "--" else word
-
-        parsed, unknown = self.parse_known_args([respell(word) for word in args], namespace)
-        if unknown:
-            flag = unknown[0].partition("=")[0]
-            raise DmveError(f"Unknown flag {flag}. {nearest(flag, self._option_string_actions)}")
-        return parsed
-
-    def error(self, message: str) -> NoReturn:
-        raise DmveError(f"{message}. See --help.")

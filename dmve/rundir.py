@@ -53,6 +53,10 @@ class RunDir:
     def exists(self) -> bool:
         return self._record.exists() and self._config.exists()
 
+    def finished_at(self) -> int:
+        """The step at which the run last reached its goal, or 0."""
+        return self.record()["finished_at"] if self.exists() else 0
+
     def has_begun(self) -> bool:
         """The first checkpoint is written before the first row of metrics."""
         return self.checkpoints.exist() or (
@@ -88,7 +92,7 @@ class RunDir:
             return Status()
         rows = list(self._latest_rows())
         step, goal = rows[-1]["step"] if rows else 0, self.config().steps
-        finished = self.record()["finished_at"] >= goal
+        finished = self.finished_at() >= goal
         tests = [row for row in rows if "test/return" in row]
         scores = [row["test/return"] for row in tests if row["step"] == tests[-1]["step"]]
         time_left = 0.0 if finished else None
@@ -195,7 +199,7 @@ class RunDir:
 
     def drop_replay(self) -> None:
         with self.locked():
-            if self.record()["finished_at"] < self.config().steps:
+            if self.finished_at() < self.config().steps:
                 raise DmveError(f"{self.path} still needs its replay. Finish the run first.")
             self._write_record(self.record() | {"replay_dropped": True})
             if self.replay.exists():

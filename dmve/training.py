@@ -75,7 +75,7 @@ def run_training(
     run = RunDir(config.folder())
     with _disk_faults(run), Interrupts() as interrupts, contextlib.ExitStack() as cleanup:
         run.check(config)
-        if run.exists() and (finished_at := run.record()["finished_at"]) >= config.steps:
+        if (finished_at := run.finished_at()) >= config.steps:
             log.info(
                 "%s is finished at step %s. Raise --steps to go on.", run.path, f"{finished_at:,}"
             )

@@ -1,6 +1,7 @@
 import gzip
 import json
 import math
+import re
 import shlex
 import subprocess
 import sys
@@ -202,7 +203,8 @@ def test_a_name_stays_text_in_the_spreadsheet(tmp_path, curves):
         ("a.csv", TABLE, ["--yaxis", "loss"], "no column 'loss'"),
         ("a.csv", TABLE, ["--methods", "ppo"], "Methods: sac"),
         ("a.csv", TABLE, ["--tasks", "("], "regular expression"),
-        ("a.csv", TABLE, ["--bins", "nan"], "finite"),
+        ("a.csv", TABLE, ["--bins", "nan"], "must be a number from 0"),
+        ("a.csv", TABLE, ["--score", "2", "1"], "lower end first"),
         ("a.json", "[{", [], "not valid JSON"),
         ("a.json", '[{"task": "t"}]', [], "not a score file"),
         ("a.json.gz", "plain", [], "gzip"),
@@ -248,6 +250,31 @@ assert dmve.cli.main({arguments}) == 0 and "tensorflow" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True)
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "curves.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_scores_weigh_points_equally_and_leave_out_seeds_that_stop_short(tmp_path, curves, capsys):
+    for seed, level in enumerate([1, 2, 6]):
+        # Two episodes at step 20 count as one point, and steps 10 and 40 lie outside.
+        points = (10, 99), (20, level - 4), (20, level), (30, level + 2), (40, 99)
+        write_log(tmp_path / f"logs/t/b/{seed}", returns(*points))
+        write_log(tmp_path / f"logs/t/c/{seed}", returns((20, level + 10), (29, level + 10)))
+    write_log(tmp_path / "logs/t/a/0", returns((10, 5), (20, 5)))
+    write_log(tmp_path / "logs/t/c/3", returns((10, 0), (20, 0)))
+    write_log(tmp_path / "logs/t/d/0", returns((30, 4)))
+    curves("logs", "--score", "20", "30")
+    table = [re.split(r"  +", line.strip()) for line in capsys.readouterr().out.splitlines()[-4:]]
+    # The variance is 7, and Student's t is 4.3027 with 2 degrees of freedom and 2.7764 with 4.
+    assert table == [
+        ["a", "-", "-", "0: incomplete"],
+        ["b", "3 (-3.5724 to 9.5724)", "-", "0: 1, 1: 2, 2: 6"],
+        [
+            "c",
+            "13 (6.4276 to 19.572)",
+            "+10 (+4.0022 to +15.998)",
+            "0: 11, 1: 12, 2: 16, 3: incomplete",
+        ],
+        ["d", "4", "+1", "0: 4"],
+    ]
 
 
 def test_a_table_of_seeds_draws_the_same_curves_and_tells_how_to_repeat_them(tmp_path, curves):

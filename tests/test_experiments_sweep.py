@@ -7,6 +7,7 @@ import sys
 import pytest
 from experiments_support import returns, script_job, wait_for, write_run
 
+from dmve import hardware
 from dmve.cli import main
 from dmve.experiments import local
 from dmve.experiments.jobs import LOG, grid, logged_error, make_job
@@ -38,7 +39,7 @@ def test_a_grid_has_each_combination_once_with_seeds_slowest(tmp_path):
         (["--horizons", "10"], "Nearest: --horizon"),
         (["--steps", "10", "20"], "differ only in --steps"),
         (["--seed", *map(str, range(1001))], "1,001 runs"),
-        (["--seed", "0", "--jobs", "0"], "at least 1"),
+        (["--seed", "0", "--jobs", "0"], "whole number from 1"),
         (["--seed", "0", "--slurm", "gpu"], "NAME=VALUE"),
         (["--seed", "0", "--detach"], "only with --slurm"),
     ],
@@ -66,7 +67,7 @@ while len(list(folder.parent.glob("*/slot"))) < 2: time.sleep(0.01)
 (folder / "met").touch()"""
     jobs = [script_job(tmp_path, script, seed) for seed in (0, 1)]
     local.run(jobs, 2, drop_replay=False)
-    for job, slot in zip(jobs, local.divide(local.visible_cores(), "46", 2), strict=True):
+    for job, slot in zip(jobs, local.divide(hardware.cores(), "46", 2), strict=True):
         assert (job.folder / "slot").read_text() == f"{slot.cores} {slot.gpu}"
         assert (job.folder / "met").exists()
 

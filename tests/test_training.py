@@ -13,8 +13,9 @@ from run_support import REAL, ROOT, WALK, events, fingerprint, finish, rows, sav
 from toy_envs import Constant, Homing
 
 import dmve
-from dmve import cli, videos
+from dmve import cli, export, videos
 from dmve.errors import DmveError
+from dmve.spaces import Actions
 
 pytestmark = pytest.mark.slow
 TOOLS = ROOT / "tools.py"
@@ -114,6 +115,20 @@ def test_a_loaded_and_an_exported_policy_act_alike(tmp_path, task, obs):
     command = [sys.executable, "-c", STANDALONE, "model", "inputs.npz", "actions.npy"]
     subprocess.run(command, check=True, cwd=tmp_path)
     np.testing.assert_allclose(np.load(tmp_path / "actions.npy"), actions, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [
+        Actions(choices=4, first=-1),
+        Actions.box(np.full((2, 2), -3), np.array([[0, 1], [2, 9]]), "int16"),
+        Actions.box(np.array([0.1, -np.inf, 0, 5]), np.array([0.3, 7, np.inf, 5]), "float64"),
+    ],
+)
+def test_an_exported_policy_has_the_same_units_in_every_kind_of_action_space(actions):
+    for action in np.random.default_rng(0).uniform(-1.2, 1.2, (20, 4)).astype(np.float32):
+        exported, expected = export.decode(actions, action).numpy(), actions.decode(action)
+        np.testing.assert_array_equal(exported, expected, strict=True)
 
 
 def test_the_documented_example(tmp_path, monkeypatch):

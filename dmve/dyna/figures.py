@@ -11,7 +11,8 @@ from matplotlib.lines import Line2D
 
 from dmve.dyna.agents import BUDGET, CARTPOLE_AGENTS, GRID_AGENTS, Planner
 from dmve.dyna.options import SCORE_EVERY
-from dmve.dyna.study import Results, Trial, group
+from dmve.dyna.study import Results, Trial
+from dmve.experiments.runs import group
 from dmve.experiments.statistics import mean_interval
 from dmve.experiments.style import PALETTE, save
 

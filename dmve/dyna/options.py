@@ -1,16 +1,18 @@
 """The command line of `dyna`. It imports nothing heavy, so --help is instant."""
 
 import argparse
-import os
 from collections.abc import Callable, Collection
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from dmve.dyna.agents import BUDGET, CARTPOLE_AGENTS, GRID_AGENTS, PAPER_NAMES
 from dmve.errors import DmveError, nearest
+from dmve.flags import Parser, count, number, path
+from dmve.hardware import cores
 
 MAX_SIDE = 500
 SCORE_EVERY = 500  # CartPole's real steps between scores.
+_STEP_SIZE = number(1e-9, 1)
+_SEEDS = count(1, 100_000)
 REDUCED_GRID: dict[str, list[float]] = {
     "step_sizes": [1e-3, 1e-4],
     "kappas": [2**-6, 2**-8],
@@ -23,16 +25,12 @@ FULL_GRID: dict[str, list[float]] = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise DmveError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
-
+class _Parser(Parser):
     def flag(self, name: str, help: str, default: Any = None, **settings: Any) -> None:
         if default is not None:
             shown = " ".join(map(str, default)) if isinstance(default, list) else default
             help = f"{help} (default: {shown})"
-        spellings = dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"])
-        self.add_argument(*spellings, help=help, default=default, **settings)
+        self.add_argument(f"--{name}", help=help, default=default, **settings)
 
     def list_flag(self, name: str, help: str, default: Any, item: Callable[[str], Any]) -> None:
         def items(text: str) -> list[Any]:
@@ -44,19 +42,6 @@ class _Parser(argparse.ArgumentParser):
 class _Distinct(argparse.Action):
     def __call__(self, parser: Any, options: Any, lists: Any, flag: Any = None) -> None:
         setattr(options, self.dest, list(dict.fromkeys(item for each in lists for item in each)))
-
-
-def _number(kind: type, low: float, high: float) -> Callable[[str], Any]:
-    def convert(text: str) -> Any:
-        try:
-            if low <= (value := kind(text)) <= high:
-                return value
-        except ValueError:
-            pass
-        noun = "whole number" if kind is int else "number"
-        raise argparse.ArgumentTypeError(f"{text!r} is not a {noun} from {low} to {high}")
-
-    return convert
 
 
 def _agent(known: Collection[str]) -> Callable[[str], str]:
@@ -71,26 +56,25 @@ def _agent(known: Collection[str]) -> Callable[[str], str]:
 
 
 def _add_common(parser: _Parser, task: str, agents: Collection[str]) -> None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parser.list_flag("agents", "agents to compare", list(agents), _agent(agents))
-    parser.list_flag("lengths", "rollout lengths", [1, 2, 4, 10, 20], _number(int, 1, BUDGET))
-    parser.flag("zero_share", "forward share at 0 / 0", 0.5, type=_number(float, 0, 1))
-    parser.flag("outdir", "folder for tables and figures", f"figures/dyna-{task}", type=Path)
+    parser.list_flag("lengths", "rollout lengths", [1, 2, 4, 10, 20], count(1, BUDGET))
+    parser.flag("zero_share", "forward share at 0 / 0", 0.5, type=number(0, 1))
+    parser.flag("outdir", "folder for tables and figures", f"figures/dyna-{task}", type=path)
     parser.flag(
-        "workers", "threads; results do not depend on it", cores, type=_number(int, 1, 1024)
+        "workers", "threads; results do not depend on it", len(cores()), type=count(1, 1024)
     )
 
 
 def _add_gridworld(parser: _Parser) -> None:
     _add_common(parser, "gridworld", GRID_AGENTS)
     halvings = [2.0**-power for power in range(1, 9)]
-    parser.list_flag("sides", "sides of open grids", [5, 10, 20, 40, 80], _number(int, 2, MAX_SIDE))
+    parser.list_flag("sides", "sides of open grids", [5, 10, 20, 40, 80], count(2, MAX_SIDE))
     parser.flag(
         "maze", "in place of the grids: a text file of . # S G, or 'dyna' for the textbook's"
     )
     parser.list_flag("step_sizes", "step sizes to tune over", halvings, _STEP_SIZE)
     parser.flag("seeds", "seeds to report (default: 20, 60 from side 40, 160 from 80)", type=_SEEDS)
-    parser.flag("steps", "real steps a run", 100_000, type=_number(int, 1, 10**7))
+    parser.flag("steps", "real steps a run", 100_000, type=count(1, 10**7))
     parser.flag("model", "the planner's models", "exact", choices=["exact", "learned"])
     parser.flag("predecessor", "where a backward step goes", "uniform", choices=["uniform", "last"])
 
@@ -99,21 +83,17 @@ def _add_cartpole(parser: _Parser) -> None:
     _add_common(parser, "cartpole", CARTPOLE_AGENTS)
     for name, help, item in [
         ("step_sizes", "step sizes", _STEP_SIZE),
-        ("kappas", "limits on an ensemble's deviation", _number(float, 1e-9, 1000)),
-        ("bins", "bins a dimension for the moving error", _number(int, 1, 40)),
+        ("kappas", "limits on an ensemble's deviation", number(1e-9, 1000)),
+        ("bins", "bins a dimension for the moving error", count(1, 40)),
     ]:
         shown = " ".join(map(str, REDUCED_GRID[name]))
         parser.list_flag(name, f"{help} to tune over (default: {shown})", None, item)
     parser.flag("full_grid", "tune over the paper's whole grid", action="store_true")
     parser.flag("seeds", "seeds to report", 24, type=_SEEDS)
-    parser.flag("steps", "real steps a run", 20_000, type=_number(int, SCORE_EVERY, 10**6))
-    parser.flag("pretraining_seed", "seed of features and models", 0, type=_number(int, 0, 2**32))
-    parser.flag("dqn_updates", "pre-training of the features", 500_000, type=_number(int, 1, 10**7))
-    parser.flag("model_batches", "pre-training of each model", 50_000, type=_number(int, 1, 10**6))
-
-
-_STEP_SIZE = _number(float, 1e-9, 1)
-_SEEDS = _number(int, 1, 100_000)
+    parser.flag("steps", "real steps a run", 20_000, type=count(SCORE_EVERY, 10**6))
+    parser.flag("pretraining_seed", "seed of features and models", 0, type=count(0, 2**32))
+    parser.flag("dqn_updates", "pre-training of the features", 500_000, type=count(1, 10**7))
+    parser.flag("model_batches", "pre-training of each model", 50_000, type=count(1, 10**6))
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -123,7 +103,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         ("gridworld", _add_gridworld, "Figure 3: tabular agents on grids or a maze"),
         ("cartpole", _add_cartpole, "Figure 4: linear agents with learned models"),
     ]:
-        add(tasks.add_parser(task, help=text, description=text, allow_abbrev=False))
+        add(tasks.add_parser(task, help=text, description=text))
     options = parser.parse_args(argv)
     if options.task == "gridworld":
         if options.maze is not None and any(word.startswith("--sides") for word in argv):

@@ -1,22 +1,20 @@
 """Tunes each agent's settings on some seeds, and measures the winners on others."""
 
-import collections
 import functools
 import itertools
 import math
 import statistics
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from dmve.dyna.workers import Workers
 from dmve.errors import DmveError
+from dmve.experiments.runs import group
 
 FIRST_TUNING_SEED = 1_000_000  # Reported seeds count from 0.
 TUNING_SHARES = (1 / 16, 1 / 8, 1 / 4)  # Seeds by round, against the number reported.
 MAX_RUNS = 500_000
-
-Key = TypeVar("Key", bound=Hashable)
 
 
 class Trial(NamedTuple):
@@ -53,13 +51,6 @@ class Results(NamedTuple):
 
     def scores(self, trial: Trial) -> list[float]:
         return [outcome.score for outcome in self.reported[trial]]
-
-
-def group(trials: Iterable[Trial], key: Callable[[Trial], Key]) -> dict[Key, list[Trial]]:
-    groups = collections.defaultdict(list)
-    for trial in trials:
-        groups[key(trial)].append(trial)
-    return dict(groups)
 
 
 def check_size(trials: int, seeds: int) -> None:

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dmve.dyna.options import SCORE_EVERY
-from dmve.dyna.study import Results, Trial, group
+from dmve.dyna.study import Results, Trial
+from dmve.experiments.runs import group
 from dmve.experiments.statistics import Interval, difference_interval, mean_interval
 
 TRIAL_COLUMNS = {

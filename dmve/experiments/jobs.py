@@ -34,8 +34,7 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        run = RunDir(self.folder)
-        return run.exists() and run.record()["finished_at"] >= self.config.steps
+        return RunDir(self.folder).finished_at() >= self.config.steps
 
     def start(
         self, variables: Mapping[str, str], prepare: Callable[[], object], detach: bool

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from dmve import hardware
 from dmve.experiments.jobs import Job
 
 POLL_SECONDS = 0.1
@@ -40,12 +41,6 @@ def divide(cores: Sequence[int], gpus: Sequence[str], count: int) -> list[Slot]:
     ]
 
 
-def visible_cores() -> list[int]:
-    return sorted(
-        os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1)
-    )
-
-
 def visible_gpus() -> list[str]:
     listing = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listing is None and shutil.which("nvidia-smi"):
@@ -57,7 +52,7 @@ def visible_gpus() -> list[str]:
 
 def run(jobs: Sequence[Job], at_once: int, drop_replay: bool) -> None:
     """Returns when every job has ended. When interrupted, it first lets the active ones save."""
-    free = deque(divide(visible_cores(), visible_gpus(), min(at_once, len(jobs))))
+    free = deque(divide(hardware.cores(), visible_gpus(), min(at_once, len(jobs))))
     waiting = deque(jobs)
     active: dict[subprocess.Popen[bytes], tuple[Job, Slot]] = {}
     with _exit_on_signals():

@@ -6,18 +6,20 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from dmve import flags
 from dmve.errors import DmveError
-from dmve.experiments import flags, readers
+from dmve.experiments import readers
 from dmve.experiments.comparison import Comparison, compare
 from dmve.experiments.curves import write_csv
 from dmve.experiments.runs import RETURN, STEP, TIME, group
-from dmve.options import Parser
 
 
 def main(argv: list[str]) -> None:
     args = _parser().parse_args(argv)
     if args.table and args.table.exists():
         raise DmveError(f"{args.table} exists. Remove it, or give --table another name.")
+    if args.score and args.score[0] > args.score[1]:
+        raise DmveError("--score takes the lower end first. Swap its two numbers.")
     results = readers.read(args.indir, args.xaxis, args.yaxis)
     baselines = args.baselines or args.methods
     comparison = compare(results, args.tasks, args.methods, baselines, args.bins)
@@ -32,27 +34,32 @@ def main(argv: list[str]) -> None:
 
         write_table(comparison.runs, args.table, args.xaxis, args.yaxis)
         print(f"Wrote each seed's curve to {args.table}.")
+    if args.score:
+        from dmve.experiments.scores import score_lines
+
+        print("", *score_lines(comparison.runs, *args.score), sep="\n")
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = Parser(prog="dmve plot", description=__doc__)
+    parser = flags.Parser(prog="dmve plot", description=__doc__)
     add = parser.add_argument
     regexes: dict[str, Any] = {"nargs": "+", "type": _regex, "metavar": "REGEX"}
-    limits: dict[str, Any] = {"nargs": 2, "type": flags.number, "metavar": ("LOW", "HIGH")}
+    limits: dict[str, Any] = {"nargs": 2, "type": flags.number(), "metavar": ("LOW", "HIGH")}
     add("--indir", nargs="+", type=flags.path, required=True, help="folders and files to read")
     add("--outdir", type=flags.path, default=Path("figures"), help="default: figures")
     add("--table", type=flags.path, help="also write each seed's curve and origin to this CSV file")
+    add("--score", **limits, help="print each seed's mean over these xs, and 95%% intervals")
     add("--xaxis", default=STEP, help=f"{STEP} (default), {TIME} for hours, or any logged key")
     add("--yaxis", default=RETURN, help=f"any logged key or CSV column (default: {RETURN})")
     add(
         "--bins",
-        type=_width,
+        type=flags.number(0),
         help="bin width in the x axis's unit; 0 for none (default: as needed)",
     )
     add("--tasks", **regexes, default=[re.compile("")], help="draw only these tasks")
     add("--methods", **regexes, default=[re.compile("")], help="draw only these methods")
     add("--baselines", **regexes, help="final scores to draw as lines (default: as --methods)")
-    add("--cols", type=flags.count, default=4, help="panels in a row (default: 4)")
+    add("--cols", type=flags.count(1, 1e6), default=4, help="panels in a row (default: 4)")
     add("--xlim", **limits, help="range of the x axis")
     add("--ylim", **limits, help="range of the y axis")
     add("--xlabel", help="text under the x axis")
@@ -65,12 +72,6 @@ def _regex(text: str) -> re.Pattern[str]:
         return re.compile(text)
     except re.error as error:
         raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
-
-
-def _width(text: str) -> float:
-    if (width := flags.number(text)) < 0:
-        raise argparse.ArgumentTypeError("must not be negative")
-    return width
 
 
 def _save_figure(comparison: Comparison, args: argparse.Namespace) -> None:

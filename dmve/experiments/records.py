@@ -28,9 +28,9 @@ def write_table(runs: Iterable[Run], path: Path, xaxis: str, yaxis: str) -> None
 def _origin(folder: Path | None) -> list[str]:
     if folder is None or not (run := RunDir(folder)).exists():
         return [""] * len(ORIGIN)
+    starts = run.record()["starts"]
 
     def over_starts(key: str) -> str:
-        values = (start.get(key) for start in run.record()["starts"])
-        return "; ".join(dict.fromkeys(filter(None, values)))
+        return "; ".join(dict.fromkeys(start[key] for start in starts if start.get(key)))
 
     return [run.config().command, over_starts("commit"), over_starts("hardware")]

@@ -8,14 +8,14 @@ import argparse
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from dmve import flags
 from dmve.config import OPTIONS
 from dmve.errors import DmveError
-from dmve.experiments import flags, paper, sweep
+from dmve.experiments import paper, sweep
 from dmve.experiments.jobs import check_count, make_job
 from dmve.experiments.paper import Arm
 from dmve.experiments.runs import task_key
 from dmve.experiments.study import Study
-from dmve.options import Parser
 
 
 def main(argv: list[str]) -> int:
@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
     return status
 
 
-def _parser() -> Parser:
+def _parser() -> flags.Parser:
     parser = sweep.parser("dmve reproduce", __doc__)
     add = parser.add_argument
     numbers = [figure.number for figure in paper.figures()]
@@ -43,7 +43,7 @@ def _parser() -> Parser:
     add("--seeds", nargs="+", dest="seed", help="which seeds, not how many (default: 0 1 2 3 4)")
     add("--extras", nargs="+", choices=paper.EXTRAS, default=[], help="methods to add")
     add("--outdir", type=flags.path, default=Path("figures"), help="default: figures")
-    add("--bins", type=flags.positive, help="steps to average over (default: eval_every)")
+    add("--bins", type=flags.number(1e-9), help="steps to average over (default: eval_every)")
     add("--plot_only", action="store_true", help="draw the runs as they are, and train nothing")
     return parser
 

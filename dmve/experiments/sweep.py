@@ -10,11 +10,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from dmve import flags
 from dmve.config import OPTIONS
 from dmve.errors import DmveError
-from dmve.experiments import flags, local, overview, slurm
+from dmve.experiments import local, overview, slurm
 from dmve.experiments.jobs import LOG, Job, grid, logged_error
-from dmve.options import Parser
 from dmve.rundir import RunDir
 
 TRAINING_FLAGS = [name for name in OPTIONS if name != "logdir"]
@@ -32,13 +32,13 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def parser(prog: str, description: str) -> Parser:
-    parser = Parser(prog, "%(prog)s [OPTION ...] [--TRAINING_FLAG VALUE ...]", description)
+def parser(prog: str, description: str) -> flags.Parser:
+    parser = flags.Parser(prog, "%(prog)s [OPTION ...] [--TRAINING_FLAG VALUE ...]", description)
     add = parser.add_argument
     add_list = functools.partial(add, nargs="+", action="extend")
     add_list("--configs", default=[], help="presets and YAML files, stacked for every run")
     add("--logdir", type=flags.path, default=Path("logdir"), help="root of the run folders")
-    add("--jobs", type=flags.count, help="runs at a time (default: 1 here, all on Slurm)")
+    add("--jobs", type=flags.count(1, 1e6), help="runs at a time (default: 1 here, all on Slurm)")
     add(
         "--slurm",
         nargs="*",
@@ -50,7 +50,7 @@ def parser(prog: str, description: str) -> Parser:
     add("--drop_replay", action="store_true", help="delete finished runs' replay, for good")
     add("--status", action="store_true", help="show each run's step, score and time left")
     add("--dry_run", action="store_true", help="list the runs, and the time and disk they need")
-    add("--hours_per_million", type=flags.positive, help="the pace to assume, as `bench` prints it")
+    add("--hours_per_million", type=flags.number(1e-9), help="the pace to assume, from `bench`")
     for name in TRAINING_FLAGS:
         add_list(f"--{name}", help=argparse.SUPPRESS)
     return parser

@@ -42,12 +42,15 @@ def rank_correlation(a: np.ndarray, b: np.ndarray, axis: int) -> np.ndarray:
 
 class Summary:
     def __init__(self, measurements: Sequence[Measurement]):
-        self.real = [m.real for m in measurements]
+        self.real = mean_interval([m.real.mean for m in measurements])
+        self.unseen = np.mean([m.real.unseen for m in measurements])
+        self._noises = np.array([m.real.noise for m in measurements])
+        self.noise = np.sqrt(np.mean(self._noises**2))
         errors = {
             name: np.array([m.estimates[name].astype(float) - m.real.mean for m in measurements])
             for name in ("expansions", *LABELS)
         }
-        self._dmve, self._noise = errors["gap"], np.array([real.noise for real in self.real])
+        self._dmve = errors["gap"]
         self.methods = {label: self._accuracy(errors[name]) for name, label in LABELS.items()}
         expansions = errors["expansions"]  # [states, H, draws]
         self.horizons = {
@@ -76,14 +79,14 @@ class Summary:
             float(np.sqrt(np.mean(errors.mean(1) ** 2))),
             float(errors.mean()),
             mean_interval(change),
-            float(np.linalg.norm(slope * self._noise)) / len(errors),
+            float(np.linalg.norm(slope * self._noises)) / len(errors),
         )
 
     def __str__(self) -> str:
         lines = [
-            f"The real return is {np.mean([real.mean for real in self.real]):.4g} on average, and "
-            f"known to {np.sqrt(np.mean(self._noise**2)):.3g} per state (one standard error).",
-            f"Extrapolated rewards carry {np.mean([real.unseen for real in self.real]):.1%} of it.",
+            f"The real return is {self.real.mean:.4g} on average, and "
+            f"known to {self.noise:.3g} per state (one standard error).",
+            f"Extrapolated rewards carry {self.unseen:.1%} of it.",
             "",
             f"{'':20}{'RMSE':>9}{'Systematic':>12}{'Bias':>9}   "
             "Squared error against DMVE's: 95% interval, rollout noise",
@@ -107,9 +110,8 @@ class Summary:
     def save(self, stem: Path) -> None:
         """Write STEM.pdf, STEM.png and STEM.csv."""
         style.save(self._figure(), stem)
-        mean = mean_interval([real.mean for real in self.real])
-        rows: list[tuple] = [("real return", "mean", *mean)]
-        rows.append(("real return", "noise", np.sqrt(np.mean(self._noise**2))))
+        rows: list[tuple] = [("real return", "mean", *self.real)]
+        rows.append(("real return", "noise", self.noise))
         for label, accuracy in (self.methods | self.horizons).items():
             rows += [(label, k, *np.ravel(value)) for k, value in accuracy._asdict().items()]
         rows += [(label, "correlation", *value) for label, value in self.correlations.items()]

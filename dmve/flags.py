@@ -1,0 +1,56 @@
+"""Command lines: one parser for every command, and types for the flags that are not settings."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from dmve.errors import DmveError, nearest
+from dmve.options import Count, Number, Option
+
+HUGE = 1e15
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes dashes for underscores, and answers a misspelt flag with the nearest ones."""
+
+    def __init__(self, *args: Any, **kwargs: Any):
+        super().__init__(*args, **{"allow_abbrev": False, **kwargs})
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Subcommands come this way too, so each suggests its own flags."""
+
+        def respell(word: str) -> str:
+            flag, equals, value = word.partition("=")
+            return "--" + flag[2:].replace("-", "_") + equals + value if flag[:2] == "--" else word
+
+        parsed, unknown = super().parse_known_args([respell(word) for word in args], namespace)
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            raise DmveError(f"Unknown flag {flag}. {nearest(flag, self._option_string_actions)}")
+        return parsed, []
+
+    def error(self, message: str) -> NoReturn:
+        raise DmveError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def number(low: float = -HUGE, high: float = HUGE) -> Callable[[str], float]:
+    return _as_type(Number("", low, high))
+
+
+def count(low: float, high: float) -> Callable[[str], int]:
+    return _as_type(Count("", low, high))
+
+
+def _as_type(option: Option) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            return option.convert("it", text)
+        except DmveError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
