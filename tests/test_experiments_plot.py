@@ -266,15 +266,26 @@ def test_scores_weigh_points_equally_and_leave_out_seeds_that_stop_short(tmp_pat
     # The variance is 7, and Student's t is 4.3027 with 2 degrees of freedom and 2.7764 with 4.
     assert table == [
         ["a", "-", "-", "0: incomplete"],
-        ["b", "3 (-3.5724 to 9.5724)", "-", "0: 1, 1: 2, 2: 6"],
+        ["b", "3.0 (-3.6 to 9.6)", "-", "0: 1.0, 1: 2.0, 2: 6.0"],
         [
             "c",
-            "13 (6.4276 to 19.572)",
-            "+10 (+4.0022 to +15.998)",
-            "0: 11, 1: 12, 2: 16, 3: incomplete",
+            "13.0 (6.4 to 19.6)",
+            "+10.0 (+4.0 to +16.0)",
+            "0: 11.0, 1: 12.0, 2: 16.0, 3: incomplete",
         ],
-        ["d", "4", "+1", "0: 4"],
+        ["d", "4.0", "+1.0", "0: 4.0"],
     ]
+
+
+@pytest.mark.parametrize(
+    ("values", "shown"),
+    [((11295.4, 11295.9), "0: 11295.400, 1: 11295.900"), ((0, 0), "0: 0.00"), ((812.3,), "0: 812")],
+)
+def test_scores_show_the_digits_in_which_seeds_differ(tmp_path, curves, capsys, values, shown):
+    for seed, value in enumerate(values):
+        write_log(tmp_path / f"logs/t/m/{seed}", returns((10, value)))
+    curves("logs", "--score", "10", "10")
+    assert shown in capsys.readouterr().out
 
 
 def test_a_table_of_seeds_draws_the_same_curves_and_tells_how_to_repeat_them(tmp_path, curves):

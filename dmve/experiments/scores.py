@@ -1,7 +1,7 @@
 """Each seed's mean over a stretch of its curve, and what the seeds say of the methods."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -20,22 +20,36 @@ def score(run: Run, low: float, high: float) -> float | None:
 
 
 def score_lines(runs: Sequence[Run], low: float, high: float) -> Iterator[str]:
-    """A table for each task. Every method is compared with the first that has a score."""
+    """A table for each task."""
     for task, of_task in sorted(group(runs, lambda run: run.task).items()):
-        rows = [(task, "mean (95%)", "minus the first (95%)", "seed: score")]
-        first: list[float] = []
-        for label, seeds in sorted(group(of_task, lambda run: run.label).items()):
-            found = [(run.seed, score(run, low, high)) for run in seeds]
-            scores = [value for _, value in found if value is not None]
-            mean = _text(mean_interval(scores)) if scores else "-"
-            lead = _text(difference_interval(scores, first), "+") if scores and first else "-"
-            each = (f"{seed}: {'incomplete' if x is None else f'{x:.5g}'}" for seed, x in found)
-            rows.append((f"  {label}", mean, lead, ", ".join(each)))
-            first = first or scores
+        methods = {
+            label: [(run.seed, score(run, low, high)) for run in seeds]
+            for label, seeds in sorted(group(of_task, lambda run: run.label).items())
+        }
+        rows = [(task, "mean (95%)", "minus the first (95%)", "seed: score"), *_rows(methods)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _text(interval: Interval, sign: str = "") -> str:
-    mean, low, high = (f"{value:{sign}.5g}" for value in interval)
+def _rows(methods: Mapping[str, Sequence[tuple[str, float | None]]]) -> Iterator[tuple[str, ...]]:
+    """Every method is compared with the first that has a score."""
+    scores = {label: [x for _, x in seeds if x is not None] for label, seeds in methods.items()}
+    style = f"z.{_decimals([x for own in scores.values() for x in own])}f"
+    first: list[float] = []
+    for label, own in scores.items():
+        mean = _text(mean_interval(own), style) if own else "-"
+        lead = _text(difference_interval(own, first), f"+{style}") if own and first else "-"
+        each = (f"{s}: {'incomplete' if x is None else f'{x:{style}}'}" for s, x in methods[label])
+        yield f"  {label}", mean, lead, ", ".join(each)
+        first = first or own
+
+
+def _decimals(scores: Sequence[float]) -> int:
+    """Three digits of the scores' range: image losses differ only from their fifth digit on."""
+    spread = (np.ptp(scores) or abs(scores[0])) if scores else 0
+    return min(max(2 - math.floor(math.log10(spread or 1)), 0), 12)
+
+
+def _text(interval: Interval, style: str) -> str:
+    mean, low, high = (f"{value:{style}}" for value in interval)
     return mean if math.isnan(interval.low) else f"{mean} ({low} to {high})"
