@@ -11,6 +11,7 @@ from typing import Any
 from dmve.dyna.options import SCORE_EVERY
 from dmve.dyna.study import Results, Trial
 from dmve.experiments.runs import group
+from dmve.experiments.scores import aligned
 from dmve.experiments.statistics import Interval, difference_interval, mean_interval
 
 TRIAL_COLUMNS = {
@@ -83,8 +84,7 @@ def overview(results: Results, task: str) -> str:
     for trials in group(results.best, lambda trial: trial.side).values():
         proposed = next((trial for trial in trials if trial.agent == PROPOSED_AGENT[task]), None)
         rows += [_overview_row(results, trial, proposed, settings) for trial in trials]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = aligned(rows)
     for trial, outcomes in results.reported.items():
         if diverged := sum(outcome.diverged for outcome in outcomes):
             lines.append(f"{trial.agent}, length {trial.length}: {diverged} diverged, still scored")

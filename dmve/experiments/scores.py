@@ -26,9 +26,14 @@ def score_lines(runs: Sequence[Run], low: float, high: float) -> Iterator[str]:
             label: [(run.seed, score(run, low, high)) for run in seeds]
             for label, seeds in sorted(group(of_task, lambda run: run.label).items())
         }
-        rows = [(task, "mean (95%)", "minus the first (95%)", "seed: score"), *_rows(methods)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        header = (task, "mean (95%)", "minus the first (95%)", "seed: score")
+        yield from aligned([header, *_rows(methods)])
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The lines of a plain-text table."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _rows(methods: Mapping[str, Sequence[tuple[str, float | None]]]) -> Iterator[tuple[str, ...]]:
