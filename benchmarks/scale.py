@@ -1,12 +1,9 @@
-"""Whether sampling, resuming and memory hold up as a run grows.
+"""Whether sampling, resuming and memory hold up as a run grows."""
 
-    python -m benchmarks.scale SCRATCH_FOLDER [STEPS]
-
-It writes a run of STEPS steps (default 5e6, which takes 31 GB) there, and removes it afterwards.
-"""
-
+import argparse
 import os
 import resource
+import signal
 import subprocess
 import sys
 import tempfile
@@ -16,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dmve import seeds
+from dmve import flags, seeds
 from dmve.collector import stack
 from dmve.config import resolve
 from dmve.learner import Learner, tensorflow_programs
@@ -55,8 +52,8 @@ def report_sampling(replay: Replay) -> None:
 
 def long_run(folder: Path, steps: int) -> None:
     """A real run of default size, whose replay is then grown to the length of a long one."""
-    flags = ["--logdir", str(folder), "--prefill", "1e9", "--render", "fast"]
-    command = [sys.executable, "-m", "dmve", "train", *flags, "--log_images", "False", "--steps"]
+    options = ["--logdir", str(folder), "--prefill", "1e9", "--render", "fast"]
+    command = [sys.executable, "-m", "dmve", "train", *options, "--log_images", "False", "--steps"]
     subprocess.run([*command, "10"], check=True, capture_output=True)
     run = RunDir(folder)
     replay, rows = Replay(run.replay, run.spaces()), episode(run.spaces(), 501)
@@ -101,8 +98,20 @@ def flat_memory() -> None:
             print(f"After {done}: {resident_megabytes():.0f} MB resident")
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(dir=sys.argv[1]) as scratch:
-        long_run(Path(scratch, "run"), int(float(sys.argv[2] if sys.argv[2:] else 5e6)))
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.scale", description=__doc__)
+    parser.add_argument("folder", type=flags.path, help="holds the run until the end")
+    parser.add_argument(
+        "steps", type=flags.count(1, 1e8), nargs="?", default=5_000_000, help="default: 5e6 (31 GB)"
+    )
+    args = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So as to clean up.
+    args.folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=args.folder) as scratch:
+        long_run(Path(scratch, "run"), args.steps)
         short_episodes(Path(scratch))
     flat_memory()
+
+
+if __name__ == "__main__":
+    main()

@@ -83,7 +83,8 @@ class Checkpoints:
 
     def load_best(self) -> Arrays:
         if (arrays := read(self.best)) is None:
-            raise DmveError(f"{self.best} is missing or damaged. Use the latest checkpoint.")
+            cause = "is damaged" if self.best.exists() else "is missing: the first test writes it"
+            raise DmveError(f"{self.best} {cause}. Use the latest checkpoint.")
         return arrays
 
     def best_score(self) -> float:

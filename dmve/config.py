@@ -227,7 +227,8 @@ def _read(source: str) -> dict[str, Any]:
         return {"configs": [] if source == "defaults" else [source]}
     path = Path(source).expanduser()
     if not path.exists():
-        raise DmveError(f"{source!r} is no preset and no file. {nearest(source, _presets())}")
+        presets = ", ".join(name for name in _presets() if name != "defaults")
+        raise DmveError(f"{source!r} is no preset and no file. The presets are {presets}.")
     with path.open("rb") as file:
         return parse_yaml(file.read(MAX_YAML_BYTES + 1), source)
 

@@ -162,6 +162,7 @@ class Loop:
             self.learner.track_scales(arrays)
             self.counters.episodes += 1
             self.counters.stored_steps += episode.frames
+            self._progress.returns["train"] = episode.total_reward
             self._log_episode("train", episode)
 
     def _update(self) -> None:
@@ -235,8 +236,7 @@ class Loop:
     # Logging and saving
 
     def _log_episode(self, kind: str, episode: Episode) -> None:
-        self._progress.returns[kind] = total = episode.total_reward
-        values = {f"{kind}/return": total, f"{kind}/length": len(episode.rows) - 1}
+        values = {f"{kind}/return": episode.total_reward, f"{kind}/length": len(episode.rows) - 1}
         self._log(values | {"episodes": self.counters.episodes}, "sim")
 
     def _log_training(self) -> None:

@@ -31,6 +31,7 @@ BYSTANDERS = (".*", "*.log", "*.out", "*.err", "*.txt", "lost+found")
 class Status:
     step: int = 0
     score: float | None = None  # The mean return of the latest evaluation.
+    pace: float | None = None  # Seconds a step, lately.
     time_left: float | None = None  # In seconds.
     finished: bool = False
     running: bool = False
@@ -95,13 +96,10 @@ class RunDir:
         finished = self.finished_at() >= goal
         tests = [row for row in rows if "test/return" in row]
         scores = [row["test/return"] for row in tests if row["step"] == tests[-1]["step"]]
-        time_left = 0.0 if finished else None
-        trained = [row for row in rows if "fps" in row]
-        if not finished and trained and step > trained[0]["step"]:
-            seconds = rows[-1]["time/elapsed"] - trained[0]["time/elapsed"]
-            time_left = max(goal - step, 0) * seconds / (step - trained[0]["step"])
         score = sum(scores) / len(scores) if scores else None
-        return Status(step, score, time_left, finished, self._is_locked())
+        pace = _pace(rows)
+        time_left = 0.0 if finished else pace and pace * max(goal - step, 0)
+        return Status(step, score, pace, time_left, finished, self._is_locked())
 
     def _latest_rows(self) -> Iterator[dict[str, Any]]:
         with contextlib.suppress(FileNotFoundError), self.metrics.open("rb") as file:
@@ -208,6 +206,15 @@ class RunDir:
     def _write_record(self, record: dict[str, Any]) -> None:
         with atomic_write(self._record) as file:
             file.write(json.dumps(record, indent=1).encode())
+
+
+def _pace(rows: list[dict[str, Any]]) -> float | None:
+    """Over whole blocks of steps and updates: the prefill, or steps alone, are far quicker."""
+    blocks = {row["updates"]: row for row in reversed(rows) if "updates" in row}
+    if len(blocks) < 2:
+        return None
+    first, last = blocks[min(blocks)], blocks[max(blocks)]
+    return (last["time/elapsed"] - first["time/elapsed"]) / max(last["step"] - first["step"], 1)
 
 
 def _try_lock(file: Any, kind: int, pause: float = 0) -> bool:

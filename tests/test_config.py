@@ -101,7 +101,7 @@ def test_bad_yaml(tmp_path, text, message):
     ("line", "message"),
     [
         ("--horizn 3", "Nearest: --horizon"),
-        ("--configs cpo", "Nearest: cpu"),
+        ("--configs cpo", "presets are cpu, debug, release"),
         ("--top_k 16", "above horizon 15"),
         ("--method dreamer --horizon 1", "2 or more"),
         ("--batch_size 0", "from 1 to 4,096"),

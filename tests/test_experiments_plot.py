@@ -99,6 +99,28 @@ def test_settings_are_never_pooled_unless_they_leave_results_alone(tmp_path, cur
     }
 
 
+def test_a_run_without_settings_leaves_the_others_names_alone(tmp_path, curves):
+    task = tmp_path / "logs/dmc_walker_walk"
+    write_run(task / "dmve/0", resolve(), returns((10, 1)))
+    (task / "dmve/1").mkdir()
+    (task / "dmve/1/train.log").touch()
+    assert curves("logs") == {"dmve": [(10, 1, 0, 1)]}
+    write_log(task / "dmve/2", returns((10, 2)))
+    assert curves("logs") == {"dmve": [(10, 1, 0, 1)], "dmve (no config.yaml)": [(10, 2, 0, 1)]}
+    write_run(task / "dmve/3", resolve(seed=3, horizon=30), returns((10, 3)))
+    (tmp_path / "a.csv").write_text(TABLE.replace("sac", "dmve"))
+    assert {"dmve (a.csv)", "dmve (logs, horizon=30)"} < curves("logs", "a.csv").keys()
+
+
+def test_a_long_label_is_wrapped_inside_the_figure():
+    curve = Curve("t", "m", ", ".join(f"setting{n}=1" for n in range(70)), *[np.ones(1)] * 4)
+    panel = drawing.Panel("t", "y", [curve])
+    figure = drawing.draw([panel], drawing.method_looks([curve]), "x")
+    figure.draw_without_rendering()
+    legend = figure.legends[0].get_window_extent()
+    assert figure.get_figwidth() < 7 and legend.width < figure.bbox.width
+
+
 def test_single_folders_pool_and_count_once(tmp_path, curves):
     write_log(tmp_path / "logs/t/m/0", returns((10, 1)))
     write_log(tmp_path / "logs/t/m/1", returns((10, 3)))
@@ -228,6 +250,7 @@ def test_colours_stay_with_their_methods_and_series_look_different():
     crowd = looks("dmve", "dreamer", *"abcdefghijklmnopqrstuvwxyz")
     assert crowd["dreamer"] == looks("dreamer-cpu")["dreamer-cpu"] != crowd["dmve"]
     assert len(set(crowd.values())) == len(crowd)
+    assert drawing.SKY not in {looks("dreamer", other)[other].colour for other in "abcdefgh"}
 
 
 def test_final_scores_become_lines_on_their_own_task(tmp_path, monkeypatch):

@@ -86,7 +86,9 @@ def test_each_kind_of_failure_is_logged_and_stops_no_other(tmp_path):
 def test_status_shows_step_score_time_left_and_state(tmp_path, capsys):
     finished_run(tmp_path)
     half, broken = (make_job(tmp_path, ["debug"], {"seed": seed}) for seed in (1, 2))
-    rows = [{"step": s, "fps": 1, "test/return": s / 8, "time/elapsed": 3 * s} for s in (100, 200)]
+    rows = [
+        {"step": s, "updates": s, "test/return": s / 8, "time/elapsed": 3 * s} for s in (100, 200)
+    ]
     write_run(half.folder, half.config, rows, finished=False)
     broken.note("$ train\nError: No luck.")
     assert sweep(tmp_path, "--status") == 0
@@ -99,10 +101,28 @@ def test_status_shows_step_score_time_left_and_state(tmp_path, capsys):
 
 def test_a_dry_run_estimates_from_the_pace_of_earlier_runs(tmp_path, capsys):
     job = make_job(tmp_path, [], {"seed": 0})
-    write_run(job.folder, job.config, [{"step": 2e6, "time/elapsed": 4 * 3600}])
+    rows = [{"step": 1e6 * n, "updates": n, "time/elapsed": 7200 * n} for n in (1, 2)]
+    write_run(job.folder, job.config, rows)
     assert sweep(tmp_path, "--seed", "0", "1", "2", "3", "4", "--jobs", "2", "--dry-run") == 0
     # Each run stores 1e6 frames of 12,288 bytes, and under 1 GB of videos and checkpoints.
     assert "5 runs, 4 to train: about 8.0 h and 52." in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_steps_without_their_updates_set_no_pace(tmp_path, capsys):
+    job = make_job(tmp_path, [], {"seed": 0})
+
+    def estimate(*rows):
+        names = "step", "time/elapsed", "updates"
+        logged = [dict(zip(names, row, strict=False)) for row in rows]
+        write_run(job.folder, job.config, logged, finished=False)
+        assert sweep(tmp_path, "--seed", "0", "--dry_run") == 0
+        return capsys.readouterr().out.splitlines()[-1]
+
+    prefill, pretraining, more_steps = (1000, 30), (5000, 400, 100), (5500, 410, 100)
+    assert "scaled from" in estimate(prefill)
+    assert "scaled from" in estimate(prefill, pretraining, more_steps)
+    block, next_steps = (6000, 760, 200), (7000, 780)  # 100 hours a million steps.
+    assert "about 8.3 days" in estimate(prefill, pretraining, more_steps, block, next_steps)
 
 
 def test_finished_runs_drop_their_replay_and_then_cannot_be_extended(tmp_path, capsys):

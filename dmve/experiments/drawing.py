@@ -27,10 +27,12 @@ METHOD_COLOURS = {
     "dmve_lambda": PINK,
     "planet": WINE,
 }
+DARKER = {SKY: BLUE, ORANGE: VERMILION}
 DASHES: tuple[Any, ...] = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)), (0, (9, 2)))
 AXIS_LABELS = {STEP: "Environment steps", TIME: "Hours of training"}
 PANEL_INCHES = (2.7, 2.3)
 LETTERS_PER_INCH = 14
+LEGEND_LETTERS = 80
 
 
 class Look(NamedTuple):
@@ -70,6 +72,7 @@ def _spare_colour(method: str, used: Counter[str]) -> str:
         key=lambda colour: (
             used[colour],
             colour in METHOD_COLOURS.values(),
+            used[DARKER.get(colour, "")],  # Two shades of one hue are hard to tell apart.
             zlib.crc32(f"{colour}{method}".encode()),
         ),
     )
@@ -97,11 +100,14 @@ def draw(
     shown.update(*(panel.levels for panel in panels))
     labels = [label for label in looks if label in shown]
 
-    entry_inches = 0.65 + max(map(len, labels), default=0) / LETTERS_PER_INCH
+    entries = [textwrap.wrap(label, LEGEND_LETTERS) or [""] for label in labels]
+    longest = max((len(line) for lines in entries for line in lines), default=0)
+    entry_inches = 0.65 + longest / LETTERS_PER_INCH
     width = max(PANEL_INCHES[0] * columns, 4.2, entry_inches)
     legend_rows = math.ceil(len(labels) / int(width / entry_inches))
+    legend_lines = legend_rows + sum(len(lines) - 1 for lines in entries)
     heading = textwrap.wrap(warning, int(width * LETTERS_PER_INCH))
-    height = PANEL_INCHES[1] * rows + 0.19 * (1 + legend_rows + len(heading))
+    height = PANEL_INCHES[1] * rows + 0.19 * (1 + legend_lines + len(heading))
 
     figure = Figure(figsize=(width, height))
     for index, panel in enumerate(panels):
@@ -114,7 +120,8 @@ def draw(
     if labels:
         handles = [Line2D([], [], **_line_style(looks[label])) for label in labels]
         ncols = math.ceil(len(labels) / legend_rows)
-        figure.legend(handles, labels, loc="outside lower center", ncols=ncols, handlelength=2.6)
+        texts = ["\n".join(lines) for lines in entries]
+        figure.legend(handles, texts, loc="outside lower center", ncols=ncols, handlelength=2.6)
     if heading:
         figure.suptitle("\n".join(heading), fontsize=8.5, color="#A00000")
     return figure

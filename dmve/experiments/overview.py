@@ -12,8 +12,6 @@ from dmve.config import Config, resolve
 from dmve.errors import DmveError
 from dmve.experiments import slurm
 from dmve.experiments.jobs import LOG, Job, logged_error, run_name
-from dmve.experiments.readers.folders import read_log
-from dmve.experiments.runs import STEP, TIME
 from dmve.footprint import disk_bytes
 from dmve.rundir import RunDir
 from dmve.spaces import IMAGE_SHAPE, Actions, Part, Spaces
@@ -55,7 +53,7 @@ def _progress(folder: Path, goal: int | None, queued: bool) -> tuple[str, str, s
     elif error := logged_error(folder):
         state = f"failed: {error}"
     else:
-        state = "stopped" if status.step else "new"
+        state = "stopped" if RunDir(folder).has_begun() else "new"
     score = "-" if status.score is None else f"{status.score:.1f}"
     return f"{status.step:,}", score, duration(status.time_left) if status.time_left else "-", state
 
@@ -95,10 +93,9 @@ def _seconds(configs: Sequence[Config], pace: Callable[[Config], float]) -> floa
 
 
 def _measured_pace(jobs: Sequence[Job]) -> float | None:
-    logs = (read_log(RunDir(job.folder).metrics, TIME, STEP) for job in jobs)
-    paces = (1e6 * hours[-1] / steps[-1] for hours, steps, _ in logs if steps.any())
+    paces = filter(None, (RunDir(job.folder).status().pace for job in jobs))
     sample = list(itertools.islice(paces, TIMED_RUNS))
-    return statistics.median(sample) if sample else None
+    return 1e6 * statistics.median(sample) / 3600 if sample else None
 
 
 def _workload(config: Config) -> float:

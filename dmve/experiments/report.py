@@ -64,7 +64,8 @@ def _claims_table(study: Study) -> str:
 def _scores_table(study: Study) -> str:
     def cell(arm: Arm) -> str:
         if scores := list(study.scores(arm).values()):
-            return f"{np.mean(scores):.1f} ± {np.std(scores):.1f} ({len(scores)})"
+            spread = f" ± {np.std(scores):.1f}" if len(scores) > 1 else ""
+            return f"{np.mean(scores):.1f}{spread} ({len(scores)})"
         return "no finished run" if arm in study.jobs else ""
 
     tasks = _tasks(study)

@@ -92,8 +92,12 @@ def tell_apart(runs: Iterable[Run]) -> list[Run]:
     for namesakes in group(runs, lambda run: run.method).values():
         sources = _source_names(namesakes)
         settings = _differing_settings(namesakes)
+        configured = {(run.task, run.source) for run in namesakes if run.settings}
         for run in namesakes:
-            words = [f"{name}={run.settings.get(name, '?')}" for name in settings]
+            if run.settings:
+                words = [f"{name}={run.settings.get(name, '?')}" for name in settings]
+            else:
+                words = ["no config.yaml"] if (run.task, run.source) in configured else []
             result.append(replace(run, variant=", ".join([*sources[run.source], *words])))
     return result
 
@@ -111,6 +115,7 @@ def _source_names(runs: list[Run]) -> dict[Path, list[str]]:
 
 def _differing_settings(runs: list[Run]) -> list[str]:
     """The settings that differ among runs that would otherwise be pooled."""
+    runs = [run for run in runs if run.settings]
     return sorted(
         {
             name
