@@ -37,11 +37,14 @@ defaults:
   dense_act: elu
   cnn_act: relu
   cnn_depth: 32
+  image_size: 64
   state_layers: 2
   reward_layers: 2
   pcont: False
   free_nats: 3
   kl_scale: 1
+  kl_share: 1
+  reward_loss_scale: 1
   pcont_scale: 10
   # Training
   batch_size: 50
@@ -49,6 +52,7 @@ defaults:
   train_every: 1000
   train_steps: 100
   pretrain: 100
+  model_optimizer: adam
   model_lr: 6e-4
   value_lr: 8e-5
   actor_lr: 8e-5
@@ -59,6 +63,9 @@ defaults:
   replay_capacity: 0
   # Behaviour
   method: dmve
+  agent: dmve:Agent
+  agent_kwargs: {}
+  imagine_every: 1
   horizon: 15
   top_k: 3
   recon_state: step
@@ -66,9 +73,12 @@ defaults:
   discount: 0.99
   disclam: 0.95
   value_layers: 3
+  critic_norm: auto
   actor_layers: 4
   action_dist: auto
   action_init_std: 5
+  action_min_std: 1e-4
+  entropy_scale: 0
   expl: auto
   expl_amount: 0.3
   expl_decay: 0
@@ -157,6 +167,7 @@ release:
   recon_state: refilter
   reward_layers: 4
   value_layers: 4
+  critic_norm: False
   pcont: True
   action_repeat: 1
   prefill: 2000

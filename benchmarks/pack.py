@@ -19,15 +19,17 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.xla_host import programs_file
-from dmve import config as settings
-from dmve import hardware, seeds
-from dmve.config import Config
+from dmve import seeds
+from dmve.backend.runtime import load_tensorflow
+from dmve.config.flags import Parser, settings_parser
+from dmve.config.settings import Config
+from dmve.config.settling import settle
+from dmve.config.stacking import resolve
 from dmve.envs import workers
-from dmve.errors import DmveError
-from dmve.flags import Parser
-from dmve.learner import Learner, tensorflow_programs
-from dmve.loop import PREDICTED_SEQUENCES
-from dmve.spaces import Fields
+from dmve.envs.spaces import Fields
+from dmve.errors import exit_status
+from dmve.training.learner import Learner, tensorflow_programs
+from dmve.training.loop import PREDICTED_SEQUENCES
 
 CHECKOUT = Path(__file__).parents[1]
 # The host is taken to have NumPy, SciPy, Pillow, imageio, lxml, absl, tqdm, cloudpickle,
@@ -50,11 +52,10 @@ exec python3 -P -m benchmarks.xla_host "$here/programs" "$@"
 
 def export(config: Config, root: Path) -> None:
     """Write the product's compiled programs as StableHLO, with the structure of their results."""
-    with workers.started(config, 1) as (environment,):
-        spaces, _ = environment.call("describe")
-    config = config.for_actions(spaces.actions.discrete)
+    spaces = workers.describe(config)
+    config = settle(config, spaces.actions.discrete)
     programs = tensorflow_programs(config, spaces)
-    learner, key, tf = Learner(config, spaces, programs), seeds.key(0), hardware.load_tensorflow()
+    learner, key, tf = Learner(config, spaces, programs), seeds.key(0), load_tensorflow()
 
     def zeros(fields: Fields, *counts: int) -> dict[str, np.ndarray]:
         return {name: np.zeros((*counts, *shape), kind) for name, (shape, kind) in fields.items()}
@@ -80,7 +81,7 @@ def export(config: Config, root: Path) -> None:
             "stablehlo": function.experimental_get_compiler_ir(*arguments)(stage="stablehlo"),
             "results": tf.nest.pack_sequence_as(results, range(len(tf.nest.flatten(results)))),
         }
-    content = {"shapes": programs.layout.shapes, "dtype": programs.hardware.dtype}
+    content = {"weights": programs.layout.weights, "dtype": programs.hardware.dtype}
     root.mkdir(parents=True, exist_ok=True)
     text = json.dumps(content | {"programs": exported})
     programs_file(root, config).write_bytes(gzip.compress(text.encode()))
@@ -106,9 +107,9 @@ def main(argv: list[str]) -> None:
     parser.add_argument("experiments", nargs="+", help="Quoted flags of train.py")
     parser.add_argument("--python", default="3.12", help="The host's version. Default: 3.12")
     arguments = parser.parse_args([f" {word}" if " " in word else word for word in argv])
-    flags = settings.parser("train.py", "")
+    flags = settings_parser("train.py", "")
     configs = [
-        settings.resolve(**vars(flags.parse_args(["--jit", "True", *shlex.split(experiment)])))
+        resolve(**vars(flags.parse_args(["--jit", "True", *shlex.split(experiment)])))
         for experiment in arguments.experiments
     ]
     with tempfile.TemporaryDirectory() as scratch:
@@ -129,7 +130,4 @@ def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except DmveError as error:
-        sys.exit(f"Error: {error}")
+    sys.exit(exit_status(main, sys.argv[1:]))

@@ -1,6 +1,7 @@
 """Whether sampling, resuming and memory hold up as a run grows."""
 
 import argparse
+import dataclasses
 import os
 import resource
 import signal
@@ -13,14 +14,17 @@ from pathlib import Path
 
 import numpy as np
 
-from dmve import flags, seeds
-from dmve.collector import stack
-from dmve.config import resolve
-from dmve.learner import Learner, tensorflow_programs
-from dmve.loop import BATCHES_AHEAD
-from dmve.replay import Replay
-from dmve.rundir import RunDir
-from dmve.spaces import Actions, Part, Spaces
+from dmve import seeds
+from dmve.backend.allocator import keep_freed_memory
+from dmve.config import flags
+from dmve.config.settling import settle
+from dmve.config.stacking import resolve
+from dmve.envs.spaces import Actions, Part, Spaces
+from dmve.storage.replay import Replay
+from dmve.storage.rundir import RunDir
+from dmve.training.collector import stack
+from dmve.training.learner import Learner, tensorflow_programs
+from dmve.training.loop import BATCHES_AHEAD
 
 
 def resident_megabytes() -> float:
@@ -63,7 +67,7 @@ def long_run(folder: Path, steps: int) -> None:
         replay.sync(0)
         report_sampling(replay)
         if mark == 2_000_000:
-            run.checkpoints.save(run.checkpoints.load() | {"replay": replay.index})
+            run.checkpoints.save(dataclasses.replace(run.checkpoints.load(), replay=replay.index))
             for segment in run.replay.iterdir():  # A resumed run starts with a cold cache.
                 with segment.open() as file:
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -83,7 +87,8 @@ def short_episodes(folder: Path) -> None:
 
 def flat_memory() -> None:
     spaces = Spaces(Actions.box(-np.ones(6), np.ones(6)), Part(["image"], [64, 64, 3]))
-    config = resolve("debug").for_actions(discrete=False)
+    config = settle(resolve("debug"), discrete=False)
+    keep_freed_memory(config)
     learner = Learner(config, spaces, tensorflow_programs(config, spaces))
     shape = config.batch_size, config.batch_length
     batch = {name: np.ones((*shape, *size), kind) for name, (size, kind) in spaces.batch.items()}

@@ -13,17 +13,18 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from dmve import bench, training
-from dmve.config import Config
-from dmve.errors import DmveError
-from dmve.hardware import Hardware
-from dmve.layout import Layout
-from dmve.spaces import Spaces
+from dmve.backend.devices import Hardware
+from dmve.backend.weights import Layout, Weight
+from dmve.commands import bench, train
+from dmve.config import names
+from dmve.config.settings import Config
+from dmve.envs.spaces import Spaces
+from dmve.errors import DmveError, exit_status
 
 
 def programs_file(root: Path, config: Config) -> Path:
     """Programs depend on the settings, and not on the seed or the number of steps."""
-    return root / f"{config.task_folder}.{config.label}.json.gz"
+    return root / f"{names.task_folder(config)}.{names.label(config)}.json.gz"
 
 
 class JaxPrograms:
@@ -37,7 +38,7 @@ class JaxPrograms:
         jax.config.update("jax_enable_x64", True)  # TensorFlow's programs use 64-bit indices.
         self._jax, self._device = jax, jax.devices()[0]
         self._exported = json.loads(gzip.decompress(path.read_bytes()))
-        self.layout = Layout(self._exported["shapes"])
+        self.layout = Layout({name: Weight(*x) for name, x in self._exported["weights"].items()})
         name = "CPU" if self._device.platform == "cpu" else self._device.device_kind
         self.hardware = Hardware(f"{name} through JAX", self._exported["dtype"], xla=True)
         self._executables: dict[str, Any] = {}
@@ -63,14 +64,11 @@ class JaxPrograms:
 
 
 def main(argv: list[str]) -> None:
-    commands = {"train": training.main, "bench": bench.main}
+    commands = {"train": train.main, "bench": bench.main}
     if len(argv) < 2 or argv[1] not in commands:
         sys.exit(__doc__)
-    try:
-        commands[argv[1]](argv[2:], functools.partial(JaxPrograms, Path(argv[0])))
-    except DmveError as error:
-        sys.exit(f"Error: {error}")
+    commands[argv[1]](argv[2:], functools.partial(JaxPrograms, Path(argv[0])))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(exit_status(main, sys.argv[1:]))

@@ -1,22 +1,21 @@
 """The algorithm: Dreamer's world model, and behaviour learned by value expansion inside it.
 
+One update of Algorithm 1 is `learn_world` and then `learn_behaviour`, at the same weights.
 Equation numbers are those of the DMVE paper (Wang et al., arXiv 2009.09593). Shapes are written
-with B sequences of T rows, N = B x T rows or starts, and H imagined steps.
+with B sequences of T rows, N starts among those rows, and H imagined steps.
 """
 
-import math
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 from tensorflow import stop_gradient
 
 from dmve import planner
-from dmve.config import Config
-from dmve.distributions import Noise, OneHot, SquashedGaussian, unit_gaussian_loss
-from dmve.kernels import Kernels, Tensor, float32, fused
-from dmve.layout import owner
-from dmve.networks import Networks, State, Tensors, merge_time, swap_time
-from dmve.spaces import IMAGE_SHAPE, Spaces
+from dmve.backend.kernels import Tensor, Tensors, expect_shape, float32, fused
+from dmve.backend.layers import Layers
+from dmve.distributions import Noise, OneHot, SquashedGaussian, tfd, unit_gaussian_loss
+from dmve.networks import Networks, State, merge_time, swap_time, take
 
 # Value estimates
 #
@@ -42,7 +41,7 @@ def select_horizons(gap: Tensor, top_k: int) -> Tensor:
 
 
 def selected_mean(expansions: Tensor, selected: Tensor) -> Tensor:
-    """Eq. 11: the mean of V_h over the selected horizons. Returns [N]."""
+    """Eq. 11: the mean of V_h over the selected horizons, or under any weights. Returns [N]."""
     return tf.reduce_sum(selected * expansions, 0) / tf.reduce_sum(selected, 0)
 
 
@@ -62,164 +61,152 @@ def lambda_returns(reward: Tensor, value: Tensor, discount: Tensor, disclam: flo
     return tf.stack(returns[:0:-1])
 
 
-# Pixels
-
-
-def scale_pixels(image: Tensor) -> Tensor:
-    return float32(image) / 255 - 0.5
-
-
-@fused
-def image_loss(mean: Tensor, image: Tensor) -> Tensor:
-    return tf.reduce_sum(unit_gaussian_loss(float32(mean), scale_pixels(image)), -1)
-
-
 def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
     """The mean over the rows or starts that `mask` marks on the last axis."""
     return tf.reduce_mean(tf.reduce_sum(x * mask, -1)) / tf.maximum(tf.reduce_sum(mask), 1)
 
 
-class Report(NamedTuple):
-    """What one pass over a batch computes."""
+def centred(pixels: Tensor) -> Tensor:
+    return float32(pixels) / 255 - 0.5
 
-    losses: Tensors  # Of the model, the actor and the critic.
-    gradients: Tensors  # By weight: of its own loss, times the loss scale.
+
+@fused
+def image_loss(mean: Tensor, pixels: Tensor) -> Tensor:
+    return tf.reduce_sum(unit_gaussian_loss(float32(mean), centred(pixels)), -1)
+
+
+# What the steps of an update hand to one another
+
+
+class Result(NamedTuple):
+    """A loss or a target, and the metrics to log with it."""
+
+    value: Tensor
     metrics: Tensors
-    details: Tensors  # Intermediate values. A compiled update drops those that it does not need.
+
+    def plus(self, **terms: Tensor) -> "Result":
+        """With further scalar terms, each of which is logged under its name."""
+        return Result(self.value + sum(terms.values()), self.metrics | terms)
+
+    def logging(self, **metrics: Tensor) -> "Result":
+        return Result(self.value, self.metrics | metrics)
+
+
+class Belief(NamedTuple):
+    """A batch, and what the world model makes of it. All are [B x T, ...]."""
+
+    rows: Tensors  # The observation, `action`, `reward`, `discount` and `mask`.
+    state: State  # A sample of the posterior.
+    posterior: Tensor  # The parameters of q(z | h, o).
+    reconstruction: Tensors  # The decoder's means.
+
+
+class Rollout(NamedTuple):
+    """Imagined states, and what the heads say of them. Those are [H + 1, N, ...]."""
+
+    belief: Belief
+    starts: np.ndarray  # The belief's rows that it began from.
+    states: Tensor
+    reward: Tensor
+    value: Tensor
+    discount: Tensor
+    weight: Tensor
+    mask: Tensor  # [N]: 0 for a start that lies past its episode's end.
+
+    def lambda_returns(self, disclam: float) -> Tensor:
+        return lambda_returns(self.reward, self.value, self.discount, disclam)
 
 
 class Agent:
-    """The losses and the policy at one set of weights. `scales` standardise states and rewards."""
+    """The losses and the policy at one set of weights. docs/changing.md shows how to subclass it.
 
-    def __init__(
-        self, config: Config, spaces: Spaces, kernels: Kernels, weights: Tensors, scales: Tensors
-    ):
-        self.config, self.spaces, self.kernels = config, spaces, kernels
-        self.weights, self.scales = weights, scales
-        self.tape = tf.GradientTape(persistent=True)
-        with self.tape:
-            self.tape.watch(weights)
-            self.nets = Networks(config, spaces, kernels, lambda name, _: weights[name])
+    `units` are the running statistics that standardise states and rewards.
+    """
 
-    def learn(self, batch: Tensors, noise: Noise, loss_scale: Tensors) -> Report:
-        """One pass of Algorithm 1. All three gradients are taken at the same weights."""
-        report = Report({}, {}, {}, {})
+    def __init__(self, layers: Layers, units: Tensors):
+        self.config, self.spaces, self.kernels = layers.config, layers.spaces, layers.kernels
+        self.units = units
+        self.nets = self.networks(layers)
 
-        def differentiate(group: str) -> None:
-            own = {name: weight for name, weight in self.weights.items() if owner(name) == group}
-            report.gradients.update(
-                self.tape.gradient(report.losses[group], own, loss_scale[group])
-            )
-
-        with self.tape:
-            inferred = self.learn_world(batch, noise, report)
-        differentiate("model")
-        if self.config.method == "planet":
-            return report
-
-        # Waiting for the model's gradient frees the convolutions' activations first.
-        awaited = [] if self.config.has_small_batches else report.gradients.values()
-        with tf.control_dependencies(awaited):
-            posterior, reconstruction = tf.nest.map_structure(tf.identity, inferred)
-        with self.tape:
-            self.learn_behaviour(posterior, reconstruction, batch, noise, report)
-        differentiate("actor")
-        differentiate("critic")
-        return report
-
-    def learn_behaviour(
-        self,
-        posterior: State,
-        reconstruction: Tensors,
-        batch: Tensors,
-        noise: Noise,
-        report: Report,
-    ) -> None:
-        starts = self.starts(posterior)
-        mask = self.start_rows(merge_time(batch["mask"]))
-        states = self.imagine(starts, noise.fork("imagination"))
-
-        # The methods share all of the above, and part here.
-        if self.config.method == "dreamer":
-            going_on = self.start_rows(merge_time(batch["discount"]))
-            self.learn_by_lambda_returns(tf.split(states, [1, -1])[1], mask * going_on, report)
-        else:
-            twins = self.twin_starts(posterior, reconstruction, batch["action"], noise)
-            self.learn_by_value_expansion(states, twins, mask, noise, report)
-
-        entropy = self.act(starts.features).entropy(noise.fork("entropy"))
-        report.metrics["action_ent"] = masked_mean(entropy, mask)
-        report.details["imagined"] = states
+    def networks(self, layers: Layers) -> Networks:
+        return Networks(layers)
 
     # The world model
 
-    def learn_world(self, batch: Tensors, noise: Noise, report: Report) -> tuple[State, Tensors]:
-        """Returns each row's posterior state, and the inputs decoded from it."""
-        config, nets = self.config, self.nets
-        rows = {name: merge_time(x) for name, x in batch.items()}
-        inputs = self.preprocess(rows)
-        embedding = nets.encoder(inputs)
-        draws = noise.normal("posterior", [*batch["mask"].shape, config.stoch_size])
-        state, posterior = nets.rssm.observe(embedding, batch["action"], draws)
-        prior = nets.rssm.prior(state.deter)
-        features = state.features
-        decoded, reward = nets.decoder(features), nets.reward(features)
+    def learn_world(self, batch: Tensors, noise: Noise) -> tuple[Belief, Result]:
+        belief = self.observe(batch, noise)
+        return belief, self.world_loss(belief)
 
-        target = rows["reward"] / self.scales["reward"]
-        target = tf.tanh(target) if config.clip_rewards == "tanh" else target
-        terms = {"reward_loss": unit_gaussian_loss(reward, target)}
-        if "image" in decoded:
-            flat = [-1, math.prod(IMAGE_SHAPE)]
-            mean, image = tf.reshape(decoded["image"], flat), tf.reshape(rows["image"], flat)
-            terms["image_loss"] = image_loss(mean, image)
-        if "state" in decoded:
-            errors = unit_gaussian_loss(float32(decoded["state"]), inputs["state"])
+    def observe(self, batch: Tensors, noise: Noise) -> Belief:
+        rows = self.downsample({name: merge_time(x) for name, x in batch.items()})
+        embedding = self.nets.encoder(self.preprocess(rows))
+        draws = noise.normal("posterior", [*batch["mask"].shape, self.config.stoch_size])
+        state, posterior = self.nets.rssm.observe(embedding, batch["action"], draws)
+        return Belief(rows, state, posterior, self.nets.decoder(state.features))
+
+    def world_loss(self, belief: Belief) -> Result:
+        config, nets, rows, features = self.config, self.nets, belief.rows, belief.state.features
+        reward = rows["reward"] / self.units["reward"]
+        reward = tf.tanh(reward) if config.clip_rewards == "tanh" else reward
+        errors = unit_gaussian_loss(nets.reward(features), reward)
+        terms = {"reward_loss": config.reward_loss_scale * errors}
+        if self.spaces.image:
+            images = belief.reconstruction["image"], rows["image"]
+            terms["image_loss"] = image_loss(*(tf.reshape(x, [x.shape[0], -1]) for x in images))
+        if self.spaces.sees_state:
+            state = self.preprocess(rows)["state"]
+            errors = unit_gaussian_loss(float32(belief.reconstruction["state"]), state)
             terms["state_loss"] = tf.reduce_sum(errors, -1)
         if config.pcont:
-            terms["pcont_loss"] = config.pcont_scale * tf.nn.sigmoid_cross_entropy_with_logits(
-                config.discount * rows["discount"], nets.continuation(features)
-            )
+            going_on = tfd.Bernoulli(nets.continuation(features))
+            errors = -going_on.log_prob(config.discount * rows["discount"])
+            terms["pcont_loss"] = config.pcont_scale * errors
         terms = {name: masked_mean(term, rows["mask"]) for name, term in terms.items()}
-        kl = masked_mean(posterior.divergence(prior), rows["mask"])
-        divergence = tf.maximum(kl, config.free_nats)
-        report.losses["model"] = sum(terms.values()) + config.kl_scale * divergence
 
-        report.metrics.update(terms, div=divergence)
-        report.metrics["prior_ent"] = masked_mean(prior.entropy(), rows["mask"])
-        report.metrics["post_ent"] = masked_mean(posterior.entropy(), rows["mask"])
-        report.details.update(decoded, embed=embedding, deter=state.deter, reward=reward, kl=kl)
-        report.details.update(posterior=posterior, prior=prior)
-        return state, decoded
+        # With a share below 1, the KL moves the prior to the posterior more than the reverse.
+        fixed = stop_gradient(belief.posterior)
+        posterior = nets.rssm.gaussian(fixed + config.kl_share * (belief.posterior - fixed))
+        prior = nets.rssm.gaussian(nets.rssm.prior(belief.state.deter))
+        kl = masked_mean(tfd.kl_divergence(posterior, prior), rows["mask"])
+        divergence = tf.maximum(kl, config.free_nats)
+        return Result(sum(terms.values()) + config.kl_scale * divergence, terms).logging(
+            div=divergence,
+            prior_ent=masked_mean(prior.entropy(), rows["mask"]),
+            post_ent=masked_mean(posterior.entropy(), rows["mask"]),
+        )
+
+    def downsample(self, rows: Tensors) -> Tensors:
+        if not self.spaces.image:
+            return rows
+        return rows | {"image": self.kernels.pool(rows["image"], self.config.image_size)}
 
     def preprocess(self, rows: Tensors) -> Tensors:
         inputs = {}
         if self.spaces.image:
-            inputs["image"] = self.kernels.cast_result(scale_pixels)(rows["image"])
+            inputs["image"] = self.kernels.cast_result(centred)(rows["image"])
         if self.spaces.sees_state:
-            standard = (rows["state"] - self.scales["state_mean"]) / self.scales["state_std"]
+            standard = (rows["state"] - self.units["state_mean"]) / self.units["state_std"]
             inputs["state"] = tf.clip_by_value(standard, -10, 10)
         return inputs
 
     # Imagination
 
-    def starts(self, states: State) -> State:
-        return State(*(stop_gradient(self.start_rows(x)) for x in states))
-
-    def start_rows(self, rows: Tensor) -> Tensor:
-        """Every row, or with `pcont` all but each sequence's last."""
-        if not self.config.pcont:
-            return rows
-        return merge_time(tf.reshape(rows, [-1, self.config.batch_length, *rows.shape[1:]])[:, :-1])
+    def starts(self) -> np.ndarray:
+        """The rows to imagine from. With `pcont`, a sequence's last is none of them."""
+        size, length = self.config.batch_size, self.config.batch_length
+        times = np.arange(length - self.config.pcont)[:: -self.config.imagine_every][::-1]
+        return (length * np.arange(size)[:, None] + times).ravel()
 
     def act(self, features: Tensor) -> SquashedGaussian | OneHot:
         output = self.nets.actor(features)
         if self.spaces.actions.discrete:
             return OneHot(output)
-        return SquashedGaussian(output, self.config.action_init_std)
+        return SquashedGaussian(output, self.config.action_init_std, self.config.action_min_std)
 
     def imagine(self, start: State, noise: Noise) -> Tensor:
         """Roll the prior under the actor. Returns s_0..s_H as [H + 1, N, z + h]."""
-        state, states = start, [start.features]
+        state = State(*map(stop_gradient, start))
+        states = [state.features]
         for step in range(self.config.horizon):
             draws = noise.fork(step)
             action = self.act(stop_gradient(states[-1])).sample(draws)
@@ -227,89 +214,116 @@ class Agent:
             states.append(state.features)
         return tf.stack(states)
 
-    def discounts(self, states: Tensor) -> Tensor:
+    def rollout(self, belief: Belief, starts: np.ndarray, states: Tensor) -> Rollout:
+        discount = tf.fill(states.shape[:-1], self.config.discount)
         if self.config.pcont:
-            return tf.sigmoid(self.nets.continuation(states))
-        return tf.fill(states.shape[:-1], self.config.discount)
+            discount = tf.sigmoid(self.nets.continuation(states))
+        heads = self.nets.reward(states), self.nets.critic(states), discount
+        mask = tf.gather(belief.rows["mask"], starts)
+        return Rollout(belief, starts, states, *heads, discount_weights(discount), mask)
 
-    # Behaviour, as Dreamer learns it
-
-    def learn_by_lambda_returns(self, states: Tensor, mask: Tensor, report: Report) -> None:
-        """`states` are s_1..s_H. All but the last get a target."""
-        reward, value = self.nets.reward(states), self.nets.critic(states)
-        discount = self.discounts(states)
-        returns = lambda_returns(reward, value, discount, self.config.disclam)
-        weight = discount_weights(discount[:-1])
-        errors = unit_gaussian_loss(value[:-1], stop_gradient(returns))
-        report.losses["actor"] = -masked_mean(weight * returns, mask)
-        report.losses["critic"] = masked_mean(weight * errors, mask)
-        report.details["lambda_returns"] = returns
-
-    # Behaviour, by value expansion
-
-    def twin_starts(
-        self, posterior: State, reconstruction: Tensors, actions: Tensor, noise: Noise
-    ) -> State | None:
-        """Where the second rollout starts, if the method makes one."""
-        config, rssm = self.config, self.nets.rssm
-        if not config.selects_horizons or config.selection in ("random", "shortest"):
-            return None
-        if config.selection == "noise":
-            return self.starts(posterior)
-        embedding = self.nets.encoder(reconstruction)
-        draws = noise.normal("reconstruction", [*actions.shape[:2], config.stoch_size])
-        if config.recon_state == "refilter":
-            return self.starts(rssm.observe(embedding, actions, draws)[0])
-        return self.starts(rssm.infer(posterior.deter, embedding, merge_time(draws)))  # Line 8.
-
-    def expand(self, reward: Tensor, value: Tensor, weight: Tensor) -> Tensor:
-        expansions = value_expansions(reward, value, weight)
+    def expansions(self, rollout: Rollout) -> Tensor:
+        expansions = value_expansions(rollout.reward, rollout.value, rollout.weight)
         if self.config.method == "dmve_lambda":
             return lambda_expansions(expansions, self.config.disclam)
         return expansions
 
-    def gaps(self, expansions: Tensor, twins: State | None, weight: Tensor, noise: Noise) -> Tensor:
-        """How far each V_h moves when a start is swapped for its twin. Controls stand in for it."""
-        if twins is not None:
-            states = self.imagine(twins, noise.fork("twin imagination"))
-            twin = self.expand(self.nets.reward(states), self.nets.critic(states), weight)
-            return stop_gradient(tf.abs(expansions - twin))
-        if self.config.selection == "random":
-            return noise.uniform("selection", expansions.shape)
-        return tf.zeros_like(expansions)  # All tie, so the shortest win.
+    # Behaviour
 
-    def learn_by_value_expansion(
-        self, states: Tensor, twins: State | None, mask: Tensor, noise: Noise, report: Report
-    ) -> None:
-        config, critic = self.config, self.nets.critic
-        reward, value = self.nets.reward(states), critic(states)
-        weight = discount_weights(self.discounts(states))
-        expansions = self.expand(reward, value, weight)
+    def learn_behaviour(self, belief: Belief, noise: Noise) -> tuple[Result, Result]:
+        """The actor's loss and the critic's."""
+        starts = self.starts()
+        start = belief.state.at(starts)
+        states = self.imagine(start, noise.fork("imagination"))
+        rollout = real = self.rollout(belief, starts, states)
+        if self.config.method == "dreamer":  # It learns from s_1 on, and not after a terminal row.
+            rollout = self.rollout(belief, starts, tf.split(states, [1, -1])[1])
+            going_on = tf.gather(belief.rows["discount"], starts)
+            rollout = rollout._replace(mask=rollout.mask * going_on)
 
-        # Eq. 6: the actor maximises the largest V_h.
+        objective, target = self.actor_objective(rollout, noise), self.critic_target(rollout, noise)
+        expect_shape("actor_objective", objective.value, N=starts.size)
+        states_with_targets = range(1, rollout.states.shape[0] + 1)
+        expect_shape("critic_target", target.value, M=states_with_targets, N=starts.size)
+        mean_objective = masked_mean(objective.value, rollout.mask)
+        entropy = self.act(stop_gradient(start.features)).entropy(noise.fork("entropy"))
+        entropy = masked_mean(entropy, real.mask)
+        actor = Result(-mean_objective - self.config.entropy_scale * entropy, objective.metrics)
+        critic = self.critic_loss(rollout, stop_gradient(target.value))
+        value = masked_mean(rollout.value, rollout.mask)
+        return actor.logging(action_ent=entropy), critic.logging(value_mean=value, **target.metrics)
+
+    def actor_objective(self, rollout: Rollout, noise: Noise) -> Result:
+        """What the actor maximises at each start, as [N]. Eq. 6 makes it the largest V_h."""
+        config = self.config
+        if config.method == "dreamer":
+            returns = rollout.lambda_returns(config.disclam)
+            return Result(tf.reduce_mean(rollout.weight[:-1] * returns, 0), {})
+        expansions = self.expansions(rollout)
         if config.method == "dmve_lambda":
-            largest = tf.reduce_max(expansions, 0)
-        else:
-            # It holds one v_h, so the critic's backward pass needs one state per start, not H.
-            best = tf.one_hot(tf.argmax(expansions, 0) + 1, config.horizon + 1, axis=0)
-            best_state = tf.reduce_sum(self.kernels.cast(best)[..., None] * states, 0)
-            at_best = value_expansions(reward, best * critic(best_state), weight)
-            largest = tf.reduce_sum(best[1:] * at_best, 0)
-        report.losses["actor"] = -masked_mean(largest, mask)
+            return Result(tf.reduce_max(expansions, 0), {})
+        # The same maximum. It depends on the critic at one of the H states only, so evaluating
+        # the critic there again spares its backward pass the others.
+        best = tf.one_hot(tf.argmax(expansions, 0) + 1, config.horizon + 1, axis=0)
+        best_state = tf.reduce_sum(self.kernels.cast(best)[..., None] * rollout.states, 0)
+        at_best = self.expansions(rollout._replace(value=best * self.nets.critic(best_state)))
+        return Result(tf.reduce_sum(best[1:] * at_best, 0), {})
 
-        # Eq. 7: the critic fits the mean V_h of the selected horizons.
-        if config.selects_horizons:
-            report.details["gap"] = gap = self.gaps(expansions, twins, weight, noise)
-            selected = select_horizons(gap, config.top_k)
-        else:
-            selected = tf.one_hot(tf.fill(mask.shape, config.horizon - 1), config.horizon, axis=0)
-        target = stop_gradient(selected_mean(expansions, selected))
-        report.losses["critic"] = masked_mean(unit_gaussian_loss(critic(states[0]), target), mask)
+    def critic_target(self, rollout: Rollout, noise: Noise) -> Result:
+        """Targets for the rollout's first M states, as [M, N]. Eq. 11 gives one, for s_0."""
+        config = self.config
+        if config.method == "dreamer":
+            return Result(rollout.lambda_returns(config.disclam), {})
+        weights = self.horizon_weights(rollout, noise)
+        expect_shape("horizon_weights", weights, H=config.horizon, N=rollout.mask.shape[0])
+        shares = tf.reduce_sum(weights / tf.reduce_sum(weights, 0) * rollout.mask, 1)
+        shares /= tf.reduce_sum(shares)
+        mean = tf.reduce_sum(shares * tf.range(1.0, config.horizon + 1))
+        target = selected_mean(self.expansions(rollout), weights)
+        return Result(target[None], {"horizon_histogram": shares, "horizon_mean": mean})
 
-        counts = tf.reduce_sum(selected * mask, 1)
-        report.metrics["horizon_histogram"] = shares = counts / tf.reduce_sum(counts)
-        report.metrics["horizon_mean"] = tf.reduce_sum(shares * tf.range(1.0, config.horizon + 1))
-        report.details.update(expansions=expansions, selected=selected, target=target)
+    def critic_loss(self, rollout: Rollout, target: Tensor) -> Result:
+        """Eq. 7."""
+        count = target.shape[0]
+        # Evaluating s_0 again spares the backward pass the states that have no target.
+        value = rollout.value[:count] if count > 1 else self.nets.critic(rollout.states[:1])
+        errors = rollout.weight[:count] * unit_gaussian_loss(value, target)
+        return Result(masked_mean(errors, rollout.mask), {})
+
+    # Choosing horizons
+
+    def horizon_weights(self, rollout: Rollout, noise: Noise) -> Tensor:
+        """How much each V_h counts in a start's target, as [H, N]. They need not sum to 1."""
+        config, shape = self.config, rollout.weight[1:].shape
+        if config.method == "mve_li":
+            return tf.one_hot([config.horizon - 1] * shape[1], config.horizon, axis=0)
+        if config.selection == "random":
+            return select_horizons(noise.uniform("selection", shape), config.top_k)
+        if config.selection == "shortest":
+            return select_horizons(tf.zeros(shape), config.top_k)
+        return select_horizons(self.gaps(rollout, noise), config.top_k)
+
+    def gaps(self, rollout: Rollout, noise: Noise) -> Tensor:
+        """How far each V_h moves when a start is swapped for its twin."""
+        belief, starts = rollout.belief, rollout.starts
+        states = self.imagine(self.twins(belief, starts, noise), noise.fork("twin imagination"))
+        twin = self.rollout(belief, starts, states)._replace(weight=rollout.weight)
+        return stop_gradient(tf.abs(self.expansions(rollout) - self.expansions(twin)))
+
+    def twins(self, belief: Belief, starts: np.ndarray, noise: Noise) -> State:
+        """Each start, as inferred from its reconstruction in place of its observation."""
+        config, encoder, rssm = self.config, self.nets.encoder, self.nets.rssm
+        if config.selection == "noise":
+            return belief.state.at(starts)
+        actions = belief.rows["action"]
+        actions = tf.reshape(actions, [-1, config.batch_length, actions.shape[-1]])
+        draws = noise.normal("reconstruction", [*actions.shape[:2], config.stoch_size])
+        if config.recon_state == "refilter":  # As the authors' code does.
+            return rssm.observe(encoder(belief.reconstruction), actions, draws)[0].at(starts)
+        # As line 8 of the paper's Algorithm 1 does: keep the real h, and infer only z anew.
+        seen = {name: take(x, starts) for name, x in belief.reconstruction.items()}
+        deter = belief.state.at(starts).deter
+        return rssm.infer(deter, encoder(seen), take(merge_time(draws), starts))
 
     # Acting
 
@@ -319,7 +333,7 @@ class Agent:
         """One decision per environment. `memory` is the last result, or zeros after a reset."""
         rssm = self.nets.rssm
         deter = rssm.advance(State(memory["stoch"], memory["deter"]), memory["action"])
-        embedding = self.nets.encoder(self.preprocess(observation))
+        embedding = self.nets.encoder(self.preprocess(self.downsample(observation)))
         state = rssm.infer(deter, embedding, noise.normal("posterior", memory["stoch"].shape))
         if self.config.method == "planet":
             action = planner.plan(self.config, self.spaces.actions, self.nets, state, noise)
@@ -346,18 +360,18 @@ class Agent:
 
     def predict(self, batch: Tensors, noise: Noise, context: int = 5) -> Tensor:
         """The images of [B, T] sequences, foreseen from `context` rows and the actions alone."""
-        rssm, (count, length) = self.nets.rssm, batch["mask"].shape
-        draws = noise.normal("z", [count, length, self.config.stoch_size])
+        count, length, *stored = batch["image"].shape
         context = min(context, length - 1)
-        seen = {name: merge_time(x[:, :context]) for name, x in batch.items()}
-        embedding = self.nets.encoder(self.preprocess(seen))
-        known, _ = rssm.observe(embedding, batch["action"][:, :context], draws[:, :context])
+        known = self.observe({name: x[:, :context] for name, x in batch.items()}, noise).state
         known = State(*(tf.reshape(x, [count, context, -1]) for x in known))
+        draws = noise.normal("z", [length - context, count, self.config.stoch_size])
         future = tf.scan(
-            lambda state, inputs: rssm.imagine_step(state, *inputs),
-            [swap_time(x[:, context:]) for x in (batch["action"], draws)],
+            lambda state, inputs: self.nets.rssm.imagine_step(state, *inputs),
+            [swap_time(batch["action"][:, context:]), draws],
             State(*(x[:, -1] for x in known)),
         )
         features = tf.concat([known.features, swap_time(future.features)], 1)
         pixels = 255 * (self.nets.decoder(merge_time(features))["image"] + 0.5)
+        for axis in (1, 2):
+            pixels = tf.repeat(pixels, stored[0] // self.config.image_size, axis)
         return tf.reshape(tf.cast(tf.clip_by_value(pixels, 0, 255), tf.uint8), batch["image"].shape)

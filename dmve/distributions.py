@@ -1,13 +1,18 @@
-"""Noise that follows from a key, and the distributions that the actor draws actions from."""
+"""Noise that follows from a key, and the distributions that the actor draws actions from.
+
+Densities and entropies are TensorFlow Probability's, in float32. Samples are made from `Noise`.
+"""
 
 import math
 import zlib
 from collections.abc import Sequence
 
 import tensorflow as tf
+import tensorflow_probability as tfp
 
-from dmve.kernels import Tensor, fused
+from dmve.backend.kernels import Tensor, float32, fused
 
+tfd = tfp.distributions
 MODE_SAMPLES = 100
 
 
@@ -37,23 +42,23 @@ class Noise:
 
 def unit_gaussian_loss(mean: Tensor, target: Tensor) -> Tensor:
     """The negative log-likelihood."""
-    return 0.5 * tf.square(mean - target) + 0.5 * math.log(2 * math.pi)
+    return -tfd.Normal(mean, 1.0).log_prob(target)
 
 
-def _mean_and_std(output: Tensor, std_offset: Tensor) -> tuple[Tensor, Tensor]:
-    mean, raw = tf.split(tf.cast(output, tf.float32), 2, -1)
-    return 5 * tf.tanh(mean / 5), tf.nn.softplus(raw + std_offset) + 1e-4
+def _mean_and_std(output: Tensor, offset: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+    mean, raw = tf.split(float32(output), 2, -1)
+    return 5 * tf.tanh(mean / 5), tf.nn.softplus(raw + offset) + floor
 
 
 @fused
-def _squashed_sample(output: Tensor, std_offset: Tensor, draws: Tensor) -> Tensor:
-    mean, std = _mean_and_std(output, std_offset)
+def _squashed_sample(output: Tensor, offset: Tensor, floor: Tensor, draws: Tensor) -> Tensor:
+    mean, std = _mean_and_std(output, offset, floor)
     return tf.tanh(mean + std * draws)
 
 
 class SquashedGaussian:
-    def __init__(self, output: Tensor, init_std: float):
-        self._parameters = output, tf.constant(math.log(math.expm1(init_std)))
+    def __init__(self, output: Tensor, init_std: float, min_std: float):
+        self._parameters = output, tf.constant(math.log(math.expm1(init_std))), tf.constant(min_std)
         self._shape = [output.shape[0], output.shape[1] // 2]
 
     def sample(self, noise: Noise) -> Tensor:
@@ -70,18 +75,17 @@ class SquashedGaussian:
         return -self._draw(noise, 1)[1][0]
 
     def _draw(self, noise: Noise, count: int) -> tuple[Tensor, Tensor]:
-        """Actions and their log-densities."""
+        """Actions and their log-densities, taken before squashing: float32 cannot undo it."""
         mean, std = _mean_and_std(*self._parameters)
-        draws = noise.normal("action", [count, *self._shape])
-        unsquashed = mean + std * draws
-        log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
-        density = -unit_gaussian_loss(draws, 0) - tf.math.log(std) - log_slope
+        unsquashed = mean + std * noise.normal("action", [count, *self._shape])
+        log_slope = tfp.bijectors.Tanh().forward_log_det_jacobian(unsquashed)
+        density = tfd.Normal(mean, std).log_prob(unsquashed) - log_slope
         return tf.tanh(unsquashed), tf.reduce_sum(density, -1)
 
 
 class OneHot:
     def __init__(self, output: Tensor):
-        self._logits = tf.cast(output, tf.float32)
+        self._logits = float32(output)
 
     def sample(self, noise: Noise) -> Tensor:
         """A one-hot draw that passes the probabilities' gradient straight through."""
@@ -94,7 +98,7 @@ class OneHot:
         return self._one_hot(self._logits)
 
     def entropy(self, noise: Noise) -> Tensor:
-        return -tf.reduce_sum(tf.nn.softmax(self._logits) * tf.nn.log_softmax(self._logits), -1)
+        return tfd.Categorical(self._logits).entropy()
 
     def _one_hot(self, scores: Tensor) -> Tensor:
         return tf.one_hot(tf.argmax(scores, -1), scores.shape[-1])

@@ -1,7 +1,8 @@
 """The failures that a user can mend. Commands print them without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 
 
 class DmveError(Exception):
@@ -17,3 +18,13 @@ def nearest(name: str, known: Iterable[str]) -> str:
     spellings = {option.lower(): option for option in known}
     matches = difflib.get_close_matches(name.lower(), spellings, n=3, cutoff=0.3)
     return f"Nearest: {', '.join(spellings[match] for match in matches) or 'none'}."
+
+
+def exit_status(command: Callable[[list[str]], int | None], argv: list[str]) -> int:
+    try:
+        return command(argv) or 0
+    except (DmveError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

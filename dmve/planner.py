@@ -2,11 +2,11 @@
 
 import tensorflow as tf
 
-from dmve.config import Config
+from dmve.backend.kernels import Tensor
+from dmve.config.settings import Config
 from dmve.distributions import Noise
-from dmve.kernels import Tensor
+from dmve.envs.spaces import Actions
 from dmve.networks import Networks, State
-from dmve.spaces import Actions
 
 
 def plan(config: Config, actions: Actions, nets: Networks, state: State, noise: Noise) -> Tensor:

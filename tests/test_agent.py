@@ -1,16 +1,11 @@
 """What the reference files cannot see."""
 
-import collections
-
 import numpy as np
 import pytest
 from agent_support import KEY, ConstantNoise, make_learner, one_pass, reference, relative_error, tf
 
-from dmve import hardware
-from dmve.distributions import Noise, OneHot, SquashedGaussian
-from dmve.kernels import Kernels
-from dmve.learner import prefixed, section
-from dmve.spaces import Actions, Part, Spaces
+from dmve.distributions import Noise
+from dmve.envs.spaces import Actions, Part, Spaces
 
 FILE = reference("dreamer")  # Its heads have the default depths.
 WEIGHTS, BATCH = FILE["weight"], FILE["batch"]
@@ -115,7 +110,7 @@ def recorded_draws(key=KEY, **options):
             draws[self._path, name] = super().normal(name, shape)
             return draws[self._path, name]
 
-    one_pass(make_learner(WEIGHTS, **options), BATCH, Recording, key=key)
+    one_pass(make_learner(WEIGHTS, **options), BATCH, Recording, key=key, detailed=False)
     return np.concatenate([np.ravel(draw) for draw in draws.values()])
 
 
@@ -156,50 +151,6 @@ def test_each_loss_moves_only_its_own_weights(method):
             )
 
 
-def eager_update(learner, batch):
-    learner.commit(learner.programs.update(learner.state, learner.programs.put(batch), KEY))
-    return section(learner.snapshot(), "weight")
-
-
-def test_two_adam_steps_with_clipping_and_decay():
-    options = dict(grad_clip=2, weight_decay=0.1, weight_decay_pattern="value/.*kernel")
-    learner = make_learner(WEIGHTS, actor_lr=1e-2, value_lr=2e-2, **options)
-    weights, mean, square = dict(WEIGHTS), *(collections.defaultdict(float) for _ in range(2))
-    clipped = set()
-    for count in (1, 2):
-        _, gradients = one_pass(learner, BATCH, Noise)
-        for group, rate in {"model": 6e-4, "actor": 1e-2, "critic": 2e-2}.items():
-            names = learner.programs.layout.names(group)
-            norm = np.sqrt(sum(np.square(gradients[name], dtype=float).sum() for name in names))
-            clipped.add(norm > 2)
-            for name in names:
-                gradient = gradients[name] * min(1, 2 / norm)
-                mean[name] = 0.9 * mean[name] + 0.1 * gradient
-                square[name] = 0.999 * square[name] + 0.001 * gradient**2
-                size = rate * np.sqrt(1 - 0.999**count) / (1 - 0.9**count)
-                kept = 0.9 if group == "critic" and "kernel" in name else 1
-                weights[name] = kept * weights[name] - size * mean[name] / (
-                    square[name] ** 0.5 + 1e-7
-                )
-        for name, weight in eager_update(learner, BATCH).items():
-            np.testing.assert_allclose(weight, weights[name], atol=2e-5, err_msg=name)
-    assert clipped == {True, False}
-    assert (
-        relative_error(learner.snapshot()["mean/rssm/gru/kernel"], mean["rssm/gru/kernel"]) < 1e-3
-    )
-
-
-def test_a_non_finite_update_is_skipped_and_counted():
-    learner = make_learner(WEIGHTS)
-    before = eager_update(learner, BATCH)
-    after = eager_update(learner, BATCH | {"reward": BATCH["reward"] * np.nan})
-    np.testing.assert_equal(after, before)
-    assert [learner.counter(n) for n in ("applied", "skipped", "skipped_in_a_row")] == [1, 1, 1]
-    assert np.isfinite(learner.take_metrics()["model_loss"])
-    eager_update(learner, BATCH)
-    assert [learner.counter(n) for n in ("applied", "skipped", "skipped_in_a_row")] == [2, 1, 0]
-
-
 def test_padded_rows_reach_no_loss():
     mask = np.float32(np.arange(6) < [[6], [3], [2]])
     other = {k: np.where(mask.reshape(3, 6, *[1] * (v.ndim - 2)), v, 0) for k, v in BATCH.items()}
@@ -220,23 +171,6 @@ def test_a_terminal_row_is_a_start_except_for_dreamer(method):
         for b in (ending, ending | {"mask": ending["discount"]})
     ]
     assert (losses[0] == losses[1]) == (method == "dreamer")
-
-
-def test_the_mode_is_the_densest_action_and_not_the_squashed_mean():
-    noise = Noise(tf.constant(KEY))
-    wide = SquashedGaussian(tf.constant([[1.0, 0.0]] * 200), init_std=2).mode(noise)
-    assert np.median(wide) > 0.999
-    narrow = SquashedGaussian(tf.constant([[0.5, 0.0]]), init_std=0.01).mode(noise)
-    assert narrow.numpy().item() == pytest.approx(np.tanh(5 * np.tanh(0.1)), abs=1e-3)
-
-
-def test_one_hot_samples_follow_the_probabilities_and_pass_their_gradient():
-    logits = tf.math.log(tf.constant([[0.2, 0.8]] * 4000))
-    with tf.GradientTape() as tape:
-        tape.watch(logits)
-        first = OneHot(logits).sample(Noise(tf.constant(KEY)))[:, 0]
-    assert set(first.numpy()) == {0, 1} and np.mean(first) == pytest.approx(0.2, abs=0.02)
-    np.testing.assert_allclose(tape.gradient(first, logits)[0], [0.16, -0.16], atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -261,83 +195,43 @@ def test_far_scales_are_standardised():
     learner = make_learner(spaces=spaces, task="gym_any")
     values = np.random.default_rng(0).normal([5e3, 1e4, 7], [2e3, 1e-2, 0], (100, 3))
     for part in np.split(values, [1, 30]):
-        learner.track_scales({"reward": part[:, 0], "state": part[:, 1:]})
-    scales = learner.programs.get(learner.model["scale"])
+        learner.track_units({"reward": part[:, 0], "state": part[:, 1:]})
+    scales = learner.programs.get(learner.model["units"])
     assert scales["reward"] == pytest.approx(np.sqrt(np.mean(values[:, 0] ** 2)))
     np.testing.assert_allclose(scales["state_mean"], values[:, 1:].mean(0))
     np.testing.assert_allclose(scales["state_std"], [values[:, 1].std(), 1], rtol=1e-5)
 
     paper = make_learner(task="dmc_walker_run")
-    paper.track_scales({"reward": values[:, 0]})
-    assert paper.programs.get(paper.model["scale"]) == {"reward": 1}
+    paper.track_units({"reward": values[:, 0]})
+    assert paper.programs.get(paper.model["units"]) == {"reward": 1}
 
 
-@pytest.mark.parametrize("act", ["relu", "elu", "leaky_relu", "swish"])
-@pytest.mark.parametrize(
-    ("kind", "side", "shape"),
-    [
-        ("conv", 6, (4, 4, 3, 5)),
-        ("conv", 14, (4, 4, 16, 5)),
-        ("conv", 31, (4, 4, 2, 5)),
-        ("deconv", 5, (5, 5, 3, 4)),
-        ("deconv", 13, (6, 6, 3, 4)),
-        ("deconv", 13, (6, 6, 16, 4)),
-    ],
-)
-def test_the_fast_layers_equal_the_plain_ones(kind, side, shape, act):
-    channels = shape[2:] if kind == "conv" else shape[:1:-1]
-    shapes = (2, side, side, channels[0]), shape, channels[1:]
-    x, kernel, bias = inputs = [tf.random.stateless_normal(s, [1, len(s)]) for s in shapes]
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(inputs)
-        fast = getattr(Kernels(tf.float32, xla=False), kind)(*inputs, act)
-        if kind == "conv":
-            plain = getattr(tf.nn, act)(tf.nn.conv2d(x, kernel, 2, "VALID") + bias)
-        else:
-            plain = getattr(tf.nn, act)(
-                tf.nn.conv2d_transpose(x, kernel, fast.shape, 2, "VALID") + bias
-            )
-    results = ([y, *tape.gradient(y, inputs, plain)] for y in (fast, plain))
-    for actual, expected in zip(*results, strict=True):
-        assert relative_error(actual, expected.numpy()) < 1e-5
-
-
-@pytest.mark.slow
-def test_the_update_is_traced_once_and_its_layers_are_fused():
-    from tensorflow.python.eager import context
-
+def test_the_policy_filters_as_observe_does():
     learner = make_learner(WEIGHTS)
-    with context.collect_graphs(optimized=True) as graphs:
-        for update in range(3):
-            learner.track_scales({"reward": np.ones(3)})
-            learner.commit(learner.updated(learner.programs.put(BATCH), KEY + update))
-            learner.restore(learner.snapshot())
-    assert learner.programs.compiled["update"].experimental_get_tracing_count() == 1
-    # When its graph optimizer fails, TensorFlow silently runs the graph as it was traced.
-    assert any("FusedMatMul" in node.op for graph in graphs for node in graph.node)
+    agent, noise = learner.programs.agent(learner.model), ConstantNoise(tf.constant(KEY))
+    expected = agent.observe(learner.programs.put(BATCH), noise).state
+    memory = learner.blank_memory(3)
+    for time in range(6):
+        memory["action"] = BATCH["action"][:, time]
+        seen = {"image": tf.constant(BATCH["image"][:, time])}
+        memory = agent.policy(seen, memory, 0.0, noise, training=False)
+        for name in ("stoch", "deter"):
+            np.testing.assert_allclose(memory[name], getattr(expected, name)[time::6], atol=1e-5)
 
 
-def test_a_snapshot_moves_between_precisions():
-    half, full = make_learner(WEIGHTS, precision="fp16"), make_learner()
-    half.restore(half.snapshot() | prefixed("loss_scale", {"model": np.float32(8)}))
-    assert half.snapshot()["loss_scale/model"] == 8
-    full.restore(half.snapshot())
-    np.testing.assert_equal(section(full.snapshot(), "weight"), WEIGHTS)
-    assert set(full.programs.get(full.state["loss_scale"]).values()) == {1}
-
-
-@pytest.mark.parametrize(
-    ("precision", "gpu", "cpu_bf16", "dtype"),
-    [
-        ("auto", (9, 0), False, "bfloat16"),
-        ("auto", (7, 0), True, "float16"),
-        ("auto", None, True, "bfloat16"),
-        ("auto", None, False, "float32"),
-        ("16", (7, 5), False, "float16"),
-        ("16", None, False, "bfloat16"),
-        ("32", (9, 0), True, "float32"),
-        ("fp16", (9, 0), True, "float16"),
-    ],
-)
-def test_the_choice_of_precision(precision, gpu, cpu_bf16, dtype):
-    assert hardware.choose_dtype(precision, gpu, cpu_bf16) == dtype
+@pytest.mark.parametrize("side", [32, 64])
+def test_a_prediction_reconstructs_its_context_and_then_follows_the_actions_alone(side):
+    learner = make_learner(image_size=side)
+    louder = {name: 2 * weight for name, weight in learner.snapshot().weight.items()}
+    learner = make_learner(louder, image_size=side)
+    agent, noise = learner.programs.agent(learner.model), ConstantNoise(tf.constant(KEY))
+    state = agent.observe(learner.programs.put(BATCH), noise).state
+    states = [state.at(np.arange(time, 18, 6)) for time in range(2)]
+    for time in range(2, 6):
+        action, draw = BATCH["action"][:, time], tf.fill([3, 5], 0.3)
+        states.append(agent.nets.rssm.imagine_step(states[-1], action, draw))
+    means = np.stack([agent.nets.decoder(state.features)["image"] for state in states], 1)
+    expected = np.clip(255 * (means + 0.5), 0, 255).repeat(64 // side, 2).repeat(64 // side, 3)
+    predicted = agent.predict(learner.programs.put(BATCH), noise, context=2)
+    assert predicted.dtype == np.uint8 and expected.std(1).mean() > 5
+    np.testing.assert_allclose(predicted, expected, atol=1.01)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from agent_support import make_learner, one_pass, pixel_spaces, reference, relative_error
 
-from dmve import config
-from dmve.learner import tensorflow_programs
+from dmve.config.settling import settle
+from dmve.config.stacking import resolve
+from dmve.training.learner import tensorflow_programs
 
 RELEASE = dict(recon_state="refilter", reward_layers=4, value_layers=4)
 SETTINGS = {
@@ -45,5 +46,5 @@ def test_every_value_and_gradient_matches(name, mode):
 
 
 def test_parameter_counts():
-    programs = tensorflow_programs(config.resolve().for_actions(False), pixel_spaces(6))
+    programs = tensorflow_programs(settle(resolve(), False), pixel_spaces(6))
     assert programs.layout.sizes == {"model": 5_296_820, "actor": 578_412, "critic": 413_601}

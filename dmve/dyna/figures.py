@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from dmve.analysis.runs import group
+from dmve.analysis.statistics import mean_interval
+from dmve.analysis.style import PALETTE, save
 from dmve.dyna.agents import BUDGET, CARTPOLE_AGENTS, GRID_AGENTS, Planner
 from dmve.dyna.options import SCORE_EVERY
 from dmve.dyna.study import Results, Trial
-from dmve.experiments.runs import group
-from dmve.experiments.statistics import mean_interval
-from dmve.experiments.style import PALETTE, save
 
 AGENTS = GRID_AGENTS | CARTPOLE_AGENTS
 COLOURS = {

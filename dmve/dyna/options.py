@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Callable, Collection
 from typing import Any
 
+from dmve.backend.devices import cores
+from dmve.config.flags import Parser, count, number, path
 from dmve.dyna.agents import BUDGET, CARTPOLE_AGENTS, GRID_AGENTS, PAPER_NAMES
 from dmve.errors import DmveError, nearest
-from dmve.flags import Parser, count, number, path
-from dmve.hardware import cores
 
 MAX_SIDE = 500
 SCORE_EVERY = 500  # CartPole's real steps between scores.

@@ -16,6 +16,7 @@ from dmve.dyna.planning import Rules, epsilon_at, epsilon_greedy, largest, td_er
 from dmve.dyna.streams import Purpose, below, new_stream
 from dmve.dyna.workers import Workers
 from dmve.errors import DmveError
+from dmve.storage.atomic import atomic_write
 
 VERSION = 1  # Raise it when the training changes, to retire cached networks.
 LEARNING_RATE = 1e-4
@@ -54,9 +55,9 @@ def pretrained(recipe: Recipe, folder: Path, workers: Workers) -> Pretrained:
     path = folder / f"cartpole-v{VERSION}-{'-'.join(map(str, recipe))}.npz"
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            partial = path.with_suffix(".partial.npz")
-            np.savez(partial, **_pretrain(recipe, workers)._asdict())
-            partial.replace(path)
+            networks = _pretrain(recipe, workers)
+            with atomic_write(path) as file:
+                np.savez(file, **networks._asdict())
     try:
         with path.open("rb") as file, np.load(file) as saved:
             return Pretrained(*(aligned(saved[name]) for name in Pretrained._fields))

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
+from dmve.analysis.runs import group
 from dmve.dyna.workers import Workers
 from dmve.errors import DmveError
-from dmve.experiments.runs import group
 
 FIRST_TUNING_SEED = 1_000_000  # Reported seeds count from 0.
 TUNING_SHARES = (1 / 16, 1 / 8, 1 / 4)  # Seeds by round, against the number reported.

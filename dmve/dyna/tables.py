@@ -8,11 +8,11 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from dmve.analysis.runs import group
+from dmve.analysis.statistics import Interval, difference_interval, mean_interval
+from dmve.analysis.text_table import aligned
 from dmve.dyna.options import SCORE_EVERY
 from dmve.dyna.study import Results, Trial
-from dmve.experiments.runs import group
-from dmve.experiments.scores import aligned
-from dmve.experiments.statistics import Interval, difference_interval, mean_interval
 
 TRIAL_COLUMNS = {
     "gridworld": ["agent", "side", "length", "step_size"],

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dmve.config import Config
+from dmve.config.settings import Config
+from dmve.envs.spaces import Actions, Part, Spaces
 from dmve.errors import DmveError, nearest
-from dmve.spaces import Actions, Part, Spaces
 
 MAX_NOOPS = 30
 

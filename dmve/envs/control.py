@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from dmve.config import Config
-from dmve.envs.environment import SimulationError
+from dmve.config.settings import Config
+from dmve.envs.simulator import SimulationError
+from dmve.envs.spaces import IMAGE_SHAPE, Actions, Part, Spaces
 from dmve.errors import DmveError, nearest
-from dmve.spaces import IMAGE_SHAPE, Actions, Part, Spaces
 
 GL_REMEDY = (
     "Install Mesa's EGL (`apt-get install libegl1 libopengl0 libgl1-mesa-dri`, which ./run does "

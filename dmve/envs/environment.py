@@ -1,36 +1,14 @@
 """What all suites share: action repeat, the time limit, and rows as replay stores them."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from dmve.config import Config
+from dmve.config.settings import Config
+from dmve.envs.simulator import Factory, Simulator
+from dmve.envs.spaces import Arrays, Spaces
 from dmve.errors import DmveError
-from dmve.spaces import Arrays, Spaces
-
-Factory = Callable[..., Any]  # Makes a Gymnasium environment.
-
-
-class SimulationError(Exception):
-    """The physics broke down. That spoils the episode, and not the environment."""
-
-
-class Simulator(Protocol):
-    spaces: Spaces
-    renderer: str
-
-    def reset(self, seed: int) -> None: ...
-    def reseed(self, seed: int) -> None:
-        """Change the chance to come, and nothing of the present."""
-
-    def advance(self, action: Any) -> tuple[float, bool, bool]:
-        """One frame. Returns the reward, and whether the episode terminated or was cut off."""
-
-    def observe(self) -> Any: ...
-    def render(self) -> np.ndarray | None: ...
-    def close(self) -> None: ...
 
 
 class Transition(NamedTuple):

@@ -10,10 +10,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
-from dmve.config import Config
-from dmve.envs.environment import Factory
+from dmve.config.settings import Config
+from dmve.envs.simulator import Factory
+from dmve.envs.spaces import IMAGE_SHAPE, Actions, Part, Spaces
 from dmve.errors import DmveError, nearest
-from dmve.spaces import IMAGE_SHAPE, Actions, Part, Spaces
 
 MAX_STATE_SIZE, MAX_ACTION_SIZE = 65_536, 4096
 

@@ -20,8 +20,10 @@ from typing import Any
 
 import cloudpickle
 
-from dmve.config import Config
-from dmve.envs.environment import Environment, Factory, SimulationError
+from dmve.config.settings import Config
+from dmve.envs.environment import Environment
+from dmve.envs.simulator import Factory, SimulationError
+from dmve.envs.spaces import Spaces
 from dmve.errors import DmveError
 
 SECONDS_TO_CLOSE = 2
@@ -172,6 +174,11 @@ def serve(descriptor: int, parent: int) -> None:
             cleanup.callback(answer, "close")
             while True:
                 connection.send(answer(*connection.recv()))
+
+
+def describe(config: Config) -> Spaces:
+    with started(config, 1) as (worker,):
+        return worker.call("describe")[0]
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""Readers, curves, statistics, drawing and value errors."""

@@ -1,0 +1,99 @@
+"""Plain CSV: the columns task, method, seed, step and a metric, with rows in any order."""
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from dmve.analysis.readers.text import read_text
+from dmve.analysis.runs import RETURN, STEP, Run, task_names
+from dmve.errors import DmveError
+
+NAMES = ("task", "method", "seed")
+SYNONYMS = {STEP: ("steps",), RETURN: ("return", "score")}
+BLANKS = ("", "na", "n/a", "#n/a", "null", "none")
+HEADER_WITHIN_LINES = 20
+
+
+def read_table(path: Path, xaxis: str, yaxis: str) -> Iterator[Run]:
+    try:
+        records = list(_records(path, xaxis, yaxis))
+    except csv.Error as error:
+        raise DmveError(f"{path} is not valid CSV ({error}). Save it again as CSV.") from None
+    if not records:
+        raise DmveError(f"{path} has no rows below its header. Add some, or leave the file out.")
+    tasks = task_names(task for task, *_ in records)
+    methods: dict[str, str] = {}
+    points = defaultdict(list)
+    for task, spelling, seed, x, y in records:
+        method = methods.setdefault(unicodedata.normalize("NFKC", spelling).casefold(), spelling)
+        points[tasks[task], method, seed].append((x, y))
+    for (task, method, seed), pairs in points.items():
+        xs, ys = np.array(pairs).T
+        yield Run(task, method, seed, path.resolve(), xs, ys)
+
+
+def _records(path: Path, xaxis: str, yaxis: str) -> Iterator[tuple[str, str, str, float, float]]:
+    lines = io.StringIO(read_text(path), newline="").readlines()
+    start, delimiter, header = _find_header(path, lines)
+    columns = [_column(path, header, name) for name in (*NAMES, xaxis, yaxis)]
+    rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+    for row in rows:
+        cells = [cell.strip() for cell in row] + [""] * (len(header) - len(row))
+        if not any(cells) or [_plain(cell) for cell in cells] == header:
+            continue
+        place = f"{path}, line {start + 1 + rows.line_num}"
+        if any(cells[len(header) :]):
+            raise DmveError(f"{place} has more cells than the header. Quote cells with commas.")
+        task, method, seed, x, y = (cells[column] for column in columns)
+        if not (task and method and seed):
+            raise DmveError(f"{place} lacks a task, method or seed. Fill them in or delete it.")
+        if xaxis == STEP and re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", x):
+            raise DmveError(f"{place}: the step {x!r} is ambiguous. Write it without separators.")
+        yield task, method, seed, _number(x, delimiter, place), _number(y, delimiter, place)
+
+
+def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+    """The header's line index, delimiter and names. A title may stand above it."""
+    for index, line in enumerate(lines[:HEADER_WITHIN_LINES]):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            header = [_plain(cell) for cell in cells]
+            if {"task", "method"} <= set(header):
+                return index, delimiter, header
+    raise DmveError(
+        f"{path} has no header in its first {HEADER_WITHIN_LINES} lines. It needs the columns "
+        "task, method, seed, step and the metric, saved as UTF-8."
+    )
+
+
+def _column(path: Path, header: list[str], name: str) -> int:
+    for spelling in map(_plain, (name, *SYNONYMS.get(name, ()))):
+        if header.count(spelling) > 1:
+            raise DmveError(f"{path} has two columns named {spelling!r}. Rename one.")
+        if spelling in header:
+            return header.index(spelling)
+    raise DmveError(
+        f"{path} has no column {name!r}, only {', '.join(filter(None, header))}. "
+        "Add it, or choose other columns with --xaxis and --yaxis."
+    )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
+
+
+def _number(cell: str, delimiter: str, place: str) -> float:
+    if cell.lower() in BLANKS:
+        return math.nan
+    try:
+        # Spreadsheets separate by semicolons exactly where the comma is the decimal mark.
+        return float(cell.replace(",", ".") if delimiter == ";" else cell)
+    except ValueError:
+        raise DmveError(f"{place}: {cell!r} is not a number. Write it like 1234.5.") from None

@@ -1,0 +1,1 @@
+"""What makes the algorithm run: compiled programs, kernels, the optimizer and devices."""

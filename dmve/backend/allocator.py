@@ -1,0 +1,26 @@
+"""Tunes malloc for training. That holds for the whole process, so nothing else does it."""
+
+import ctypes
+import mmap
+import platform
+
+from dmve.backend.devices import cores
+from dmve.config.settings import Config
+
+
+def keep_freed_memory(config: Config) -> None:
+    """glibc unmaps each large tensor when freed. Faulting it in again is a third of an update."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    # One heap for all threads reuses large tensors best, but small ones queue for its lock.
+    heaps = 8 * len(cores()) if config.has_small_batches else 1
+    libc = ctypes.CDLL(None)
+    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    for parameter, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, heaps)):
+        libc.mallopt(parameter, value)
+    # Ask for huge pages where tensors will lie. The addresses cost no memory until they are used.
+    libc.malloc.restype, size = ctypes.c_void_p, ctypes.c_size_t(4 << 30)
+    if start := libc.malloc(size):
+        page = ctypes.c_void_p(start - start % mmap.PAGESIZE)
+        libc.madvise(page, size, mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(start))

@@ -1,0 +1,66 @@
+"""Chooses the device, the precision and the compiler."""
+
+import contextlib
+import dataclasses
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+from dmve.backend.runtime import load_tensorflow
+from dmve.config.settings import Config
+
+
+@dataclasses.dataclass(frozen=True)
+class Hardware:
+    device: str
+    dtype: str
+    xla: bool
+
+    def __str__(self) -> str:
+        return f"{self.device}, {self.dtype}, {'XLA' if self.xla else 'no XLA'}"
+
+
+def choose_dtype(precision: str, gpu_capability: tuple[int, int] | None, cpu_bf16: bool) -> str:
+    if precision in ("32", "bf16", "fp16"):
+        return {"32": "float32", "bf16": "bfloat16", "fp16": "float16"}[precision]
+    if gpu_capability:
+        return "bfloat16" if gpu_capability >= (8, 0) else "float16"
+    return "bfloat16" if cpu_bf16 or precision == "16" else "float32"
+
+
+def _cpu_info(field: str) -> str:
+    info = Path("/proc/cpuinfo")
+    found = re.search(rf"^{field}\s*: (.*)", info.read_text(), re.M) if info.exists() else None
+    return found[1] if found else ""
+
+
+def cpu_has_bfloat16() -> bool:
+    return not {"avx512_bf16", "amx_bf16"}.isdisjoint(_cpu_info("flags").split())
+
+
+def processor() -> str:
+    return _cpu_info("model name") or platform.machine()
+
+
+def cores() -> list[int]:
+    """Those that this process may run on."""
+    return sorted(
+        os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1)
+    )
+
+
+def detect(config: Config) -> Hardware:
+    tf = load_tensorflow()
+    gpus = tf.config.get_visible_devices("GPU")
+    device, capability = f"CPU x {len(cores())}", None
+    if gpus:
+        # This fails once a program has used the GPU, and then that program's choices stand.
+        with contextlib.suppress(RuntimeError):
+            tf.config.set_visible_devices(gpus[0], "GPU")
+            tf.config.experimental.set_memory_growth(gpus[0], config.gpu_growth)
+        details = tf.config.experimental.get_device_details(gpus[0])
+        device, capability = details.get("device_name", "GPU"), details.get("compute_capability")
+    dtype = choose_dtype(config.precision, capability, cpu_has_bfloat16())
+    return Hardware(device, dtype, bool(gpus) if config.jit == "auto" else bool(config.jit))

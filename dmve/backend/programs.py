@@ -1,0 +1,154 @@
+"""The agent as compiled, pure TensorFlow functions of nested dictionaries of arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from dmve.agent import Agent, Result
+from dmve.backend import optimizer
+from dmve.backend.agents import agent_class
+from dmve.backend.devices import Hardware
+from dmve.backend.kernels import Kernels, Tensor, Tensors, expect_shape
+from dmve.backend.layers import Layers
+from dmve.backend.runtime import no_garbage_collection
+from dmve.backend.weights import UPSTREAM_NAMES, Layout, Weight
+from dmve.config.settings import Config
+from dmve.distributions import Noise
+from dmve.envs.spaces import Spaces
+from dmve.errors import DmveError
+
+# Casting the weights would cost a decision more than 16 bits save it.
+FOR_ACTING = Kernels(tf.float32, xla=True)
+
+
+class TensorFlowPrograms:
+    """`model` is always the `weight` and `units` parts of a learner's state."""
+
+    def __init__(self, config: Config, spaces: Spaces, hardware: Hardware):
+        self.config, self.spaces, self.hardware = config, spaces, hardware
+        self.kernels = Kernels(tf.as_dtype(hardware.dtype), hardware.xla)
+        self._agent_class = agent_class(config)
+        self.layout = self._declared_weights()
+        # A single decision is all overhead, which XLA removes on a CPU too. Planning is not.
+        self.policy_xla = hardware.xla or (config.jit == "auto" and config.method != "planet")
+        functions: dict[str, tuple[Callable, bool]] = {
+            "update": (self.update, hardware.xla),
+            "collect": (lambda *inputs: self.policy(True, *inputs), self.policy_xla),
+            "evaluate": (lambda *inputs: self.policy(False, *inputs), self.policy_xla),
+            "predict": (self.predict, hardware.xla),
+        }
+        self.compiled = {
+            name: tf.function(function, jit_compile=xla, autograph=False)
+            for name, (function, xla) in functions.items()
+        }
+
+    def _declared_weights(self) -> Layout:
+        declared: dict[str, Weight] = {}
+
+        def declare(name: str, weight: Weight) -> Tensor:
+            if declared.setdefault(name, weight) is not weight:
+                raise DmveError(f"{self.config.agent} has two weights named {name}. Rename one.")
+            return tf.zeros(weight.shape)
+
+        with tf.Graph().as_default():
+            self._agent_class(Layers(self.config, self.spaces, self.kernels, declare), {})
+        return Layout(declared)
+
+    def run(self, name: str, *arguments: Any) -> Any:
+        try:
+            with no_garbage_collection():
+                return self.compiled[name](*arguments)
+        except tf.errors.ResourceExhaustedError:
+            raise DmveError(
+                f"The {self.hardware.device} ran out of memory. Free some and repeat the command, "
+                "or start a run with a smaller --batch_size or --horizon."
+            ) from None
+
+    def put(self, arrays: Any) -> Any:
+        return tf.nest.map_structure(lambda array: tf.identity(tf.constant(array)), arrays)
+
+    def get(self, tensors: Any) -> Any:
+        return tf.nest.map_structure(lambda tensor: tensor.numpy(), tensors)
+
+    def gradients(
+        self, state: dict, batch: Tensors, noise: Noise
+    ) -> tuple[dict[str, Result], Tensors]:
+        """Each optimizer's loss, and its flat gradient by its own weights, times the loss scale."""
+        weights, tape = self._weights(state), tf.GradientTape(persistent=True)
+
+        def differentiate(group: str) -> list[Tensor]:
+            expect_shape(f"The {group}'s loss", losses[group].value)
+            own = {name: weights[name] for name in self.layout.names(group)}
+            found = tape.gradient(losses[group].value, own, state["loss_scale"][group])
+            if unused := [name for name in own if found[name] is None]:
+                raise DmveError(
+                    f"The {group}'s loss does not depend on its weight {unused[0]}. Use it there, "
+                    "or declare it with the right layers.trained_by()."
+                )
+            return [tf.reshape(found[name], [-1]) for name in own]
+
+        with tape:
+            tape.watch(weights)
+            agent = self._agent(weights, state["units"], self.kernels)
+            belief, loss = agent.learn_world(batch, noise)
+        losses = {"model": loss}
+        gradients = {"model": differentiate("model")}
+        if self.config.method != "planet":
+            if not self.config.has_small_batches:
+                # Waiting for the model's gradient frees the convolutions' activations first.
+                with tf.control_dependencies(gradients["model"]):
+                    belief = tf.nest.map_structure(tf.identity, belief)
+            else:
+                belief = tf.nest.map_structure(tf.stop_gradient, belief)
+            with tape:
+                losses["actor"], losses["critic"] = agent.learn_behaviour(belief, noise)
+            gradients |= {group: differentiate(group) for group in ("actor", "critic")}
+        return losses, {group: tf.concat(parts, 0) for group, parts in gradients.items()}
+
+    def update(self, state: dict, batch: Tensors, key: Tensor) -> tuple[dict, Tensors]:
+        """The next state, and this update's metrics, which are zero if it was skipped."""
+        losses, gradients = self.gradients(state, batch, Noise(key))
+        finite = tf.math.is_finite(sum(loss.value for loss in losses.values()))
+        changes, norms, applied = optimizer.step(
+            self.config, self.layout, state, gradients, finite, self.kernels.dtype
+        )
+        if self.kernels.dtype != tf.float16:
+            del changes["loss_scale"]  # It stays 1: only float16 lacks the range.
+        metrics: Tensors = {}
+        for group, loss in losses.items():
+            metrics |= loss.metrics
+            metrics[f"{UPSTREAM_NAMES[group]}_loss"] = loss.value
+            metrics[f"{UPSTREAM_NAMES[group]}_grad_norm"] = norms[group]
+        for name, value in metrics.items():
+            if len(value.shape) > 1:
+                raise DmveError(f"The metric {name} has the shape {value.shape}. Log its mean.")
+            metrics[name] = tf.where(applied, tf.cast(value, tf.float32), 0.0)
+        return state | changes, metrics | {"count": tf.cast(applied, tf.float32)}
+
+    def policy(
+        self,
+        training: bool,
+        model: dict,
+        observation: Tensors,
+        memory: Tensors,
+        amount: Tensor,
+        key: Tensor,
+    ) -> Tensors:
+        return self.agent(model).policy(observation, memory, amount, Noise(key), training)
+
+    def predict(self, model: dict, batch: Tensors, key: Tensor) -> Tensor:
+        return self.agent(model).predict(batch, Noise(key))
+
+    def agent(self, model: dict, kernels: Kernels = FOR_ACTING) -> Agent:
+        return self._agent(self._weights(model), model["units"], kernels)
+
+    def _agent(self, weights: Tensors, units: Tensors, kernels: Kernels) -> Agent:
+        layers = Layers(self.config, self.spaces, kernels, lambda name, _: weights[name])
+        return self._agent_class(layers, units)
+
+    def _weights(self, model: dict) -> Tensors:
+        return {
+            name: tf.reshape(model["weight"][optimizer][self.layout.spans[name]], shape)
+            for name, (shape, _, optimizer) in self.layout.weights.items()
+        }

@@ -1,0 +1,59 @@
+"""Loads TensorFlow quietly and quickly."""
+
+import contextlib
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+
+
+def load_tensorflow() -> ModuleType:
+    if "tensorflow_probability" not in sys.modules:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        is_ours = "tensorflow" not in sys.modules
+        with _silent_stderr(), _hidden("keras", "jax"), no_garbage_collection():
+            import tensorflow as tf
+
+            if is_ours:
+                tf.get_logger().setLevel("ERROR")
+            tf.config.list_physical_devices()
+            import tensorflow_probability  # noqa: F401
+    return sys.modules["tensorflow"]
+
+
+@contextlib.contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """Importing and tracing make millions of lasting objects, which collection only walks over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def _hidden(*modules: str) -> Iterator[None]:
+    """TensorFlow loads these if it can, for seconds, and we use neither."""
+    absent = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
+
+
+@contextlib.contextmanager
+def _silent_stderr() -> Iterator[None]:
+    """TensorFlow's C++ writes some start-up lines before it reads its log level."""
+    original = os.dup(2)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)

@@ -1,0 +1,64 @@
+"""What follows from a run's settings: its label, its folder and its command."""
+
+import hashlib
+import json
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dmve.config.settings import Config
+from dmve.config.settling import settle, settle_alone
+from dmve.config.stacking import stack
+
+
+def changes(config: Config) -> dict[str, Any]:
+    """The settings that affect results, where they are not as the presets would have them."""
+    config = settle_alone(config)
+    base = stack([*config.configs, {"task": config.task, "seed": config.seed}])
+    # What `auto` makes of a changed `obs` or `clip_rewards` is no change of its own.
+    alike = replace(base, obs=config.obs, clip_rewards=config.clip_rewards, method=config.method)
+    settled = settle(alike, config.action_dist == "onehot")
+    base = replace(settled, obs=base.obs, clip_rewards=base.clip_rewards)
+    return {name: getattr(config, name) for name in config.differences(base)}
+
+
+def label(config: Config) -> str:
+    """The method, its presets and the settings that differ: `dmve-cpu-horizon30`."""
+    words = [name + _short(name, value) for name, value in changes(config).items()]
+    text = "-".join([config.method, *config.configs, *words])
+    return text if len(text) <= 120 else f"{text[:110]}-{_digest(text)}"
+
+
+def task_folder(config: Config) -> str:
+    return re.sub(r"[^\w.-]", "-", config.task)
+
+
+def folder(config: Config, root: str | Path = "logdir") -> Path:
+    if config.logdir:
+        return Path(config.logdir).expanduser()
+    return Path(root, task_folder(config), label(config), str(config.seed))
+
+
+def command(config: Config) -> str:
+    """A shell command that trains with these settings."""
+    words = ["python", "train.py", *(["--configs", *config.configs] if config.configs else [])]
+    always = {name: getattr(config, name) for name in ("task", "method", "seed", "steps")}
+    for name, value in (always | changes(config)).items():
+        text = json.dumps(value) if isinstance(value, dict) else str(value)
+        words += [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
+    return shlex.join(words)
+
+
+def _short(name: str, value: Any) -> str:
+    if name == "agent":
+        return "_" + value.replace(":", ".")
+    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    if not re.fullmatch(r"[\w.-]{1,24}", text):
+        text = _digest(text)
+    return text if isinstance(value, int | float) and not isinstance(value, bool) else f"_{text}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -1,0 +1,30 @@
+"""What each suite provides: one frame at a time, in its own units."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from dmve.envs.spaces import Spaces
+
+Factory = Callable[..., Any]  # Makes a Gymnasium environment.
+
+
+class SimulationError(Exception):
+    """The physics broke down. That spoils the episode, and not the environment."""
+
+
+class Simulator(Protocol):
+    spaces: Spaces
+    renderer: str
+
+    def reset(self, seed: int) -> None: ...
+    def reseed(self, seed: int) -> None:
+        """Change the chance to come, and nothing of the present."""
+
+    def advance(self, action: Any) -> tuple[float, bool, bool]:
+        """One frame. Returns the reward, and whether the episode terminated or was cut off."""
+
+    def observe(self) -> Any: ...
+    def render(self) -> np.ndarray | None: ...
+    def close(self) -> None: ...

@@ -1,1 +1,0 @@
-"""Sweeps, curves, statistics and figures. Nothing here imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""Sweeps of training runs, on this machine or on Slurm."""

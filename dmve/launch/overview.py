@@ -1,0 +1,126 @@
+"""What a sweep has done so far, and what the rest will cost."""
+
+import itertools
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dmve.analysis.text_table import aligned
+from dmve.config.settings import Config
+from dmve.config.stacking import resolve
+from dmve.envs.spaces import IMAGE_SHAPE, Actions, Part, Spaces
+from dmve.errors import DmveError
+from dmve.launch import slurm
+from dmve.launch.jobs import LOG, Job, logged_error, run_name
+from dmve.storage.rundir import RunDir
+from dmve.training.footprint import disk_bytes
+
+# Hours per million steps at the default sizes, for when no run of the sweep has been timed yet.
+GPU_PACE = 3.0, "the Dreamer paper's pace on a V100"
+CPU_PACE = 58.0, "the pace on 2 cores of an AMD EPYC"
+START_SECONDS = 20
+TIMED_RUNS = 9  # Reading every log would be slow.
+# Disk is estimated before any environment is built, so it assumes pixels and a walker's actions.
+SPACES = Spaces(Actions.box(-np.ones(6), np.ones(6)), Part(["image"], IMAGE_SHAPE))
+DEFAULT_PARAMETERS = 6.3e6
+
+
+def print_status(goals: Mapping[Path, int | None]) -> None:
+    """A row for each run folder. Without a goal, a run is held to the steps that it was given."""
+    queued = slurm.queued(list(goals))
+    rows = [("run", "step", "score", "time left", "state")]
+    for folder, goal in goals.items():
+        try:
+            rows.append((run_name(folder), *_progress(folder, goal, folder in queued)))
+        except DmveError as error:
+            rows.append((run_name(folder), "-", "-", "-", f"unreadable: {error}"))
+    print(*aligned(rows), sep="\n")
+
+
+def run_folders(root: Path) -> list[Path]:
+    folders = sorted(root.glob("*/*/*/"))
+    return [folder for folder in folders if RunDir(folder).exists() or (folder / LOG).exists()]
+
+
+def _progress(folder: Path, goal: int | None, queued: bool) -> tuple[str, str, str, str]:
+    status = RunDir(folder).status()
+    finished = status.finished and status.step >= (goal or 0)
+    if status.running or finished or queued:
+        state = "running" if status.running else "finished" if finished else "queued"
+    elif error := logged_error(folder):
+        state = f"failed: {error}"
+    else:
+        state = "stopped" if RunDir(folder).has_begun() else "new"
+    score = "-" if status.score is None else f"{status.score:.1f}"
+    return f"{status.step:,}", score, duration(status.time_left) if status.time_left else "-", state
+
+
+def estimate(
+    jobs: Sequence[Job], at_once: int, pace: float | None, on_gpu: bool, drop_replay: bool
+) -> str:
+    """A sentence with the count of runs, and the time and disk that the unfinished ones need."""
+    remaining = [job for job in jobs if not job.finished]
+    count = f"{len(jobs)} run{'s' * (len(jobs) != 1)}, {len(remaining)} to train"
+    if not remaining:
+        return f"{count}: no time and no disk."
+    configs = [_rest_of(job) for job in remaining]
+    at_once = min(at_once, len(remaining))
+    if pace:
+        seconds, basis = _seconds(configs, lambda _: pace), "the pace given"
+    elif measured := _measured_pace(jobs):
+        seconds, basis = _seconds(configs, lambda _: measured), "the pace of these runs so far"
+    else:
+        reference, source = GPU_PACE if on_gpu else CPU_PACE
+        scale = reference / _workload(resolve())
+        seconds = _seconds(configs, lambda config: scale * _workload(config))
+        basis = f"scaled from {source}; for yours, give --hours_per_million from `bench`"
+    disk = _disk(configs, replays=at_once if drop_replay else len(configs))
+    return (
+        f"{count}: about {duration(seconds / at_once)} and {size(disk)} of disk, "
+        f"{at_once} at a time ({basis})."
+    )
+
+
+def _rest_of(job: Job) -> Config:
+    return replace(job.config, steps=max(job.config.steps - RunDir(job.folder).status().step, 0))
+
+
+def _seconds(configs: Sequence[Config], pace: Callable[[Config], float]) -> float:
+    return sum(START_SECONDS + 3600 * pace(config) * config.steps / 1e6 for config in configs)
+
+
+def _measured_pace(jobs: Sequence[Job]) -> float | None:
+    paces = filter(None, (RunDir(job.folder).status().pace for job in jobs))
+    sample = list(itertools.islice(paces, TIMED_RUNS))
+    return 1e6 * statistics.median(sample) / 3600 if sample else None
+
+
+def _workload(config: Config) -> float:
+    """Frames trained on for each step."""
+    return config.batch_size * config.batch_length * config.train_steps / config.train_every
+
+
+def _disk(configs: Sequence[Config], replays: int) -> float:
+    """Bytes at the peak, when only so many of the runs hold their replay."""
+    emptied = [replace(config, replay_capacity=1) for config in configs[replays:]]
+    depth = resolve().cnn_depth  # Most weights are convolutions', which grow with its square.
+    return sum(
+        disk_bytes(config, SPACES, int(DEFAULT_PARAMETERS * (config.cnn_depth / depth) ** 2))
+        for config in [*configs[:replays], *emptied]
+    )
+
+
+def duration(seconds: float) -> str:
+    return _in_units(seconds, {"days": 86400, "h": 3600, "min": 60, "s": 1})
+
+
+def size(count: float) -> str:
+    return _in_units(count, {"TB": 1e12, "GB": 1e9, "MB": 1e6})
+
+
+def _in_units(amount: float, units: Mapping[str, float]) -> str:
+    name = next((name for name, unit in units.items() if amount >= unit), list(units)[-1])
+    return f"{amount / units[name]:,.1f} {name}"

@@ -1,0 +1,1 @@
+"""A run folder's files. docs/runs.md describes their format."""

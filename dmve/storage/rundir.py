@@ -1,0 +1,278 @@
+"""A run folder: the only code that knows its files. docs/runs.md describes the format."""
+
+import contextlib
+import dataclasses
+import fcntl
+import importlib.metadata
+import json
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from dmve.config import names
+from dmve.config.options import parse_yaml
+from dmve.config.settings import OPTIONS, Config
+from dmve.config.settling import settle, settle_alone
+from dmve.config.stacking import FORMER_VALUES, resolve
+from dmve.envs.spaces import Spaces
+from dmve.errors import DmveError
+from dmve.storage.atomic import atomic_write
+from dmve.storage.checkpoints import Checkpoints
+from dmve.storage.rows import latest_rows
+
+FORMAT = 1
+PACKAGES = (
+    "dmve",
+    "tensorflow",
+    "tensorflow-probability",
+    "numpy",
+    "dm_control",
+    "mujoco",
+    "gymnasium",
+    "ale-py",
+)
+# What a shell or a scheduler may put in a folder before the run starts.
+BYSTANDERS = (".*", "*.log", "*.out", "*.err", "*.txt", "lost+found")
+
+
+@dataclasses.dataclass(frozen=True)
+class Status:
+    step: int = 0
+    score: float | None = None  # The mean return of the latest evaluation.
+    pace: float | None = None  # Seconds a step, lately.
+    time_left: float | None = None  # In seconds.
+    finished: bool = False
+    running: bool = False
+
+
+class RunDir:
+    def __init__(self, path: str | Path):
+        self.path = Path(path).expanduser()
+        self.metrics = self.path / "metrics.jsonl"
+        self.events = self.path / "events.out.tfevents.0.dmve"
+        self.replay = self.path / "replay"
+        self.videos = self.path / "videos"
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self._config, self._record = self.path / "config.yaml", self.path / "run.json"
+        self._lock = self.path / ".lock"
+        self._holds_lock = False
+
+    # Reading
+
+    def exists(self) -> bool:
+        return self._record.exists() and self._config.exists()
+
+    def finished_at(self) -> int:
+        """The step at which the run last reached its goal, or 0."""
+        return self.record()["finished_at"] if self.exists() else 0
+
+    def has_begun(self) -> bool:
+        """The first checkpoint is written before the first row of metrics."""
+        return self.checkpoints.exist() or (
+            self.metrics.exists() and self.metrics.stat().st_size > 0
+        )
+
+    def record(self) -> dict[str, Any]:
+        if not self._record.exists():
+            raise DmveError(f"{self.path} is not a dmve run. Give the folder that holds run.json.")
+        try:
+            record = json.loads(self._record.read_bytes())
+            newer = record["format"] > FORMAT
+        except (ValueError, KeyError, TypeError):
+            record, newer = {}, False
+        if newer:
+            raise DmveError(f"{self.path} was written by a newer dmve. Upgrade to open it.")
+        if not {"spaces", "finished_at", "replay_dropped", "starts"} <= record.keys():
+            raise DmveError(f"{self._record} is damaged or not dmve's. Restore it.")
+        return record
+
+    def config(self) -> Config:
+        if self._record.exists() or not self._config.exists():
+            self.record()  # Refuses a newer format, and a folder that is no run.
+        if not self._config.exists():
+            raise DmveError(f"{self._config} is missing. Restore it.")
+        return settle_alone(resolve(self._config))
+
+    def _lacking(self) -> set[str]:
+        """The settings that came after this run began."""
+        if not self._config.exists():
+            return set()
+        return (
+            FORMER_VALUES.keys() - parse_yaml(self._config.read_bytes(), str(self._config)).keys()
+        )
+
+    def spaces(self) -> Spaces:
+        return Spaces.from_json(self.record()["spaces"])
+
+    def require_spaces(self, spaces: Spaces) -> None:
+        if self.exists() and spaces != self.spaces():
+            raise DmveError(
+                f"The observations or actions of {self.config().task} have changed since "
+                f"{self.path} was begun. Restore them, or train with another --logdir."
+            )
+
+    def status(self) -> Status:
+        if not self.exists():
+            return Status()
+        rows = latest_rows(self.metrics)
+        step, goal = rows[-1]["step"] if rows else 0, self.config().steps
+        finished = self.finished_at() >= goal
+        tests = [row for row in rows if "test/return" in row]
+        scores = [row["test/return"] for row in tests if row["step"] == tests[-1]["step"]]
+        score = sum(scores) / len(scores) if scores else None
+        pace = _pace(rows)
+        time_left = 0.0 if finished else pace and pace * max(goal - step, 0)
+        return Status(step, score, pace, time_left, finished, self._is_locked())
+
+    # Claiming. A refusal leaves the folder as it was.
+
+    def check(self, config: Config) -> Config:
+        """Refuse a folder that is in use, is someone else's, or holds another experiment.
+
+        Returns the settings to go on with: those newer than the run keep their old meaning.
+        """
+        if not self._holds_lock and self._is_locked():
+            raise self._in_use()
+        if not self._record.exists():
+            entries = self.path.iterdir() if self.path.exists() else ()
+            others = sorted(p.name for p in entries if not any(map(p.match, BYSTANDERS)))
+            if others:
+                raise DmveError(
+                    f"{self.path} holds files that are not a dmve run's ({', '.join(others[:3])}). "
+                    "Choose another --logdir."
+                )
+        elif self._config.exists():
+            return self._as_begun(config)
+        elif self.checkpoints.exist():
+            raise DmveError(f"{self._config} is missing. Restore it, or choose another --logdir.")
+        return config
+
+    def _as_begun(self, config: Config) -> Config:
+        saved, asked_for = self.config(), names.changes(config)
+        kept = {name: getattr(saved, name) for name in self._lacking() if name not in asked_for}
+        config = dataclasses.replace(config, **kept)
+        with contextlib.suppress(DmveError):  # Then action_dist is listed below.
+            config = settle(config, saved.action_dist == "onehot")
+        if differing := config.differences(saved):
+            lines = (
+                f"{n} ({getattr(saved, n)} there, {getattr(config, n)} now)" for n in differing
+            )
+            resume = ["python", "train.py", "--configs", self._config, "--logdir", self.path]
+            resume += ["--steps", config.steps] if config.steps > saved.steps else []
+            raise DmveError(
+                f"{self.path} holds a run with other settings: {', '.join(lines)}. Choose another "
+                f"--logdir for a new run, or resume this one with: {shlex.join(map(str, resume))}"
+            )
+        record = self.record()
+        if record["replay_dropped"] and config.steps > record["finished_at"]:
+            raise DmveError(
+                f"{self.path} has dropped its replay, so it cannot go past step "
+                f"{record['finished_at']:,}. Start a longer run with another --logdir."
+            )
+        return config
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its process ends, however that happens."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self._lock.open("a") as file:
+            # Someone who only looks at the status holds the lock for an instant.
+            if not any(_try_lock(file, fcntl.LOCK_EX, pause) for pause in (0, 0.1, 0.3)):
+                raise self._in_use()
+            self._holds_lock = True
+            try:
+                yield
+            finally:
+                self._holds_lock = False
+
+    def _is_locked(self) -> bool:
+        if not self._lock.exists():
+            return False
+        with self._lock.open() as file:
+            return not _try_lock(file, fcntl.LOCK_SH)
+
+    def _in_use(self) -> DmveError:
+        return DmveError(f"Another process is using {self.path}. Stop it, or use another --logdir.")
+
+    # Writing, under the lock
+
+    def begin(self, config: Config, spaces: Spaces, hardware: str) -> None:
+        """Record the run's settings, and what it starts or resumes with."""
+        if self.has_begun():
+            self.require_spaces(spaces)
+        record: dict[str, Any] = {
+            "format": FORMAT,
+            "finished_at": 0,
+            "replay_dropped": False,
+            "starts": [],
+        }
+        record |= self.record() if self._record.exists() else {}
+        record["starts"] = [*record["starts"], _provenance() | {"hardware": hardware}]
+        self._write_record(record | {"spaces": dataclasses.asdict(spaces)})
+        left_out = {"logdir", *self._lacking()}
+        settings = {name: getattr(config, name) for name in OPTIONS if name not in left_out}
+        with atomic_write(self._config) as file:
+            YAML().dump({"configs": list(config.configs), **settings}, file)
+        for folder in (self.replay, self.videos, self.checkpoints.folder):
+            folder.mkdir(exist_ok=True)
+
+    def finish(self, step: int) -> None:
+        self._write_record(self.record() | {"finished_at": step})
+
+    def drop_replay(self) -> None:
+        with self.locked():
+            if self.finished_at() < self.config().steps:
+                raise DmveError(f"{self.path} still needs its replay. Finish the run first.")
+            self._write_record(self.record() | {"replay_dropped": True})
+            if self.replay.exists():
+                shutil.rmtree(self.replay)
+
+    def _write_record(self, record: dict[str, Any]) -> None:
+        with atomic_write(self._record) as file:
+            file.write(json.dumps(record, indent=1).encode())
+
+
+def _pace(rows: list[dict[str, Any]]) -> float | None:
+    """Over whole blocks of steps and updates: the prefill, or steps alone, are far quicker."""
+    blocks = {row["updates"]: row for row in reversed(rows) if "updates" in row}
+    if len(blocks) < 2:
+        return None
+    first, last = blocks[min(blocks)], blocks[max(blocks)]
+    return (last["time/elapsed"] - first["time/elapsed"]) / max(last["step"] - first["step"], 1)
+
+
+def _try_lock(file: Any, kind: int, pause: float = 0) -> bool:
+    time.sleep(pause)
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _provenance() -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return {"time": time.strftime("%FT%T%z"), "commit": _commit(), "versions": versions}
+
+
+def _commit() -> str | None:
+    checkout = Path(__file__).parents[2]
+    if os.path.exists(checkout / ".git") and shutil.which("git"):
+        command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        # pip notes the commit of a package that it installs from git.
+        origin = importlib.metadata.distribution("dmve").read_text("direct_url.json")
+        return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
+    return None

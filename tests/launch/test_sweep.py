@@ -1,0 +1,156 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from sweep_support import returns, script_job, wait_for, write_run
+
+from dmve.backend import devices
+from dmve.cli import main
+from dmve.launch import local
+from dmve.launch.jobs import LOG, grid, logged_error, make_job
+from dmve.storage.rundir import RunDir
+
+
+def sweep(root, *flags):
+    return main(["sweep", "--logdir", str(root), *flags])
+
+
+def finished_run(root, seed=0):
+    job = make_job(root, ["debug"], {"seed": seed})
+    write_run(job.folder, job.config, returns((400, 12.5)))
+    return job
+
+
+def test_a_grid_has_each_combination_once_with_seeds_slowest(tmp_path):
+    jobs = grid(tmp_path, [], {"horizon": ["10", "1e1", "15"], "seed": ["0", "1"]})
+    names = ["dmve-horizon10/0", "dmve/0", "dmve-horizon10/1", "dmve/1"]
+    assert [str(job) for job in jobs] == [f"dmc_walker_walk/{name}" for name in names]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "nothing to sweep"),
+        (["--status"], "holds no runs"),
+        (["--horizon", "10", "x"], "horizon must be"),
+        (["--horizons", "10"], "Nearest: --horizon"),
+        (["--steps", "10", "20"], "differ only in --steps"),
+        (["--seed", *map(str, range(1001))], "1,001 runs"),
+        (["--seed", "0", "--jobs", "0"], "whole number from 1"),
+        (["--seed", "0", "--slurm", "gpu"], "NAME=VALUE"),
+        (["--seed", "0", "--detach"], "only with --slurm"),
+    ],
+)
+def test_bad_flags_start_nothing(tmp_path, capsys, flags, message):
+    assert sweep(tmp_path, *flags) == 1
+    assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_cores_and_gpus_are_divided(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    slots = local.divide([0, 1, 2, 3, 8, 9, 10], local.visible_gpus(), 3)
+    assert [(s.cores, s.gpu) for s in slots] == [([0, 1], "4"), ([2, 3], "6"), ([8, 9, 10], "4")]
+    assert [slot.cores for slot in local.divide([0, 1], [], 4)] == [[0], [0], [1], [1]]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux pins processes")
+def test_jobs_run_side_by_side_in_their_slots(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    script = """
+signal.alarm(60)
+cores, gpu = sorted(os.sched_getaffinity(0)), os.environ["CUDA_VISIBLE_DEVICES"]
+(folder / "slot").write_text(f"{cores} {gpu}")
+while len(list(folder.parent.glob("*/slot"))) < 2: time.sleep(0.01)
+(folder / "met").touch()"""
+    jobs = [script_job(tmp_path, script, seed) for seed in (0, 1)]
+    local.run(jobs, 2, drop_replay=False)
+    for job, slot in zip(jobs, local.divide(devices.cores(), "46", 2), strict=True):
+        assert (job.folder / "slot").read_text() == f"{slot.cores} {slot.gpu}"
+        assert (job.folder / "met").exists()
+
+
+def test_each_kind_of_failure_is_logged_and_stops_no_other(tmp_path):
+    scripts = ["sys.exit('Error: No luck.')", "1 / 0", "os.kill(os.getpid(), 9)", "print('done')"]
+    jobs = [script_job(tmp_path, script, seed) for seed, script in enumerate(scripts)]
+    local.run(jobs, 1, drop_replay=False)
+    errors = [logged_error(job.folder) for job in jobs]
+    assert errors[0] == "No luck." and "ZeroDivisionError" in errors[1] and "Killed" in errors[2]
+    assert errors[3] is None and (jobs[3].folder / LOG).read_text().endswith("done\n")
+    local.run([script_job(tmp_path, "pass")], 1, drop_replay=False)
+    assert logged_error(jobs[0].folder) is None
+
+
+def test_status_shows_step_score_time_left_and_state(tmp_path, capsys):
+    finished_run(tmp_path)
+    half, broken = (make_job(tmp_path, ["debug"], {"seed": seed}) for seed in (1, 2))
+    rows = [
+        {"step": s, "updates": s, "test/return": s / 8, "time/elapsed": 3 * s} for s in (100, 200)
+    ]
+    write_run(half.folder, half.config, rows, finished=False)
+    broken.note("$ train\nError: No luck.")
+    assert sweep(tmp_path, "--status") == 0
+    assert [" ".join(line.split()[1:]) for line in capsys.readouterr().out.splitlines()[1:]] == [
+        "400 12.5 - finished",
+        "200 25.0 10.0 min stopped",
+        "0 - - failed: No luck.",
+    ]
+
+
+def test_a_dry_run_estimates_from_the_pace_of_earlier_runs(tmp_path, capsys):
+    job = make_job(tmp_path, [], {"seed": 0})
+    rows = [{"step": 1e6 * n, "updates": n, "time/elapsed": 7200 * n} for n in (1, 2)]
+    write_run(job.folder, job.config, rows)
+    assert sweep(tmp_path, "--seed", "0", "1", "2", "3", "4", "--jobs", "2", "--dry-run") == 0
+    # Each run stores 1e6 frames of 12,288 bytes, and under 1 GB of videos and checkpoints.
+    assert "5 runs, 4 to train: about 8.0 h and 52." in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_steps_without_their_updates_set_no_pace(tmp_path, capsys):
+    job = make_job(tmp_path, [], {"seed": 0})
+
+    def estimate(*rows):
+        names = "step", "time/elapsed", "updates"
+        logged = [dict(zip(names, row, strict=False)) for row in rows]
+        write_run(job.folder, job.config, logged, finished=False)
+        assert sweep(tmp_path, "--seed", "0", "--dry_run") == 0
+        return capsys.readouterr().out.splitlines()[-1]
+
+    prefill, pretraining, more_steps = (1000, 30), (5000, 400, 100), (5500, 410, 100)
+    assert "scaled from" in estimate(prefill)
+    assert "scaled from" in estimate(prefill, pretraining, more_steps)
+    block, next_steps = (6000, 760, 200), (7000, 780)  # 100 hours a million steps.
+    assert "about 8.3 days" in estimate(prefill, pretraining, more_steps, block, next_steps)
+
+
+def test_finished_runs_drop_their_replay_and_then_cannot_be_extended(tmp_path, capsys):
+    job = finished_run(tmp_path)
+    assert sweep(tmp_path, "--configs", "debug") == 0 and RunDir(job.folder).replay.exists()
+    assert sweep(tmp_path, "--configs", "debug", "--drop_replay") == 0
+    assert not RunDir(job.folder).replay.exists()
+    assert sweep(tmp_path, "--configs", "debug", "--steps", "800") == 1
+    assert "dropped its replay" in capsys.readouterr().err and not (job.folder / LOG).exists()
+
+
+@pytest.mark.slow
+def test_real_training_is_interrupted_resumed_and_then_skipped(tmp_path):
+    good, bad = "gym_Pendulum-v1", "gym_Missing-v0"
+    command = [sys.executable, "-m", "dmve", "sweep", "--logdir", str(tmp_path)]
+    command += ["--configs", "debug", "--drop_replay", "--task", bad, good]
+    run = RunDir(make_job(tmp_path, ["debug"], {"task": good}).folder)
+
+    with subprocess.Popen(command) as first:
+        wait_for(lambda: run.checkpoints.exist() or first.poll() is not None)
+        os.kill(first.pid, signal.SIGTERM)
+    assert first.returncode == 128 + signal.SIGTERM
+    assert not run.status().running and not run.status().finished
+
+    for _ in range(2):
+        again = subprocess.run(command, capture_output=True, text=True)
+        assert again.returncode == 1 and "1 of 2 runs did not finish" in again.stderr
+        assert f"Failed {bad}/dmve-debug/0: " in again.stderr and "Missing" in again.stderr
+        assert run.status().finished and not run.replay.exists()
+        assert len(json.loads((run.path / "run.json").read_text())["starts"]) == 2
+    assert f"Started {good}" not in again.stdout
