@@ -49,6 +49,7 @@ defaults:
   # Training
   batch_size: 50
   batch_length: 50
+  carry_state: 0
   train_every: 1000
   train_steps: 100
   pretrain: 100
@@ -77,8 +78,7 @@ defaults:
   actor_layers: 4
   action_dist: auto
   action_init_std: 5
-  action_min_std: 1e-4
-  entropy_scale: 0
+  action_spread: 0
   expl: auto
   expl_amount: 0.3
   expl_decay: 0

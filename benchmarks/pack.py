@@ -28,6 +28,7 @@ from dmve.config.stacking import resolve
 from dmve.envs import workers
 from dmve.envs.spaces import Fields
 from dmve.errors import exit_status
+from dmve.training.batches import with_continuations
 from dmve.training.learner import Learner, tensorflow_programs
 from dmve.training.loop import PREDICTED_SEQUENCES
 
@@ -64,8 +65,9 @@ def export(config: Config, root: Path) -> None:
         inputs = zeros(spaces.inputs, count), learner.blank_memory(count)
         return learner.model, *inputs, np.float32(0), key
 
+    batch = zeros(spaces.batch, config.batch_size, config.batch_length)
     examples = {
-        "update": (learner.state, zeros(spaces.batch, config.batch_size, config.batch_length), key),
+        "update": (learner.state, with_continuations(batch, False), key),
         "collect": decision(config.envs),
         "evaluate": decision(1),
     }

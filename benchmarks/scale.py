@@ -22,9 +22,9 @@ from dmve.config.stacking import resolve
 from dmve.envs.spaces import Actions, Part, Spaces
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
+from dmve.training.batches import BATCHES_AHEAD
 from dmve.training.collector import stack
 from dmve.training.learner import Learner, tensorflow_programs
-from dmve.training.loop import BATCHES_AHEAD
 
 
 def resident_megabytes() -> float:

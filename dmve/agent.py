@@ -5,6 +5,7 @@ Equation numbers are those of the DMVE paper (Wang et al., arXiv 2009.09593). Sh
 with B sequences of T rows, N starts among those rows, and H imagined steps.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from dmve import planner
 from dmve.backend.kernels import Tensor, Tensors, expect_shape, float32, fused
 from dmve.backend.layers import Layers
 from dmve.distributions import Noise, OneHot, SquashedGaussian, tfd, unit_gaussian_loss
+from dmve.envs.spaces import IMAGE_SHAPE
 from dmve.networks import Networks, State, merge_time, swap_time, take
 
 # Value estimates
@@ -93,8 +95,9 @@ class Result(NamedTuple):
 
 
 class Belief(NamedTuple):
-    """A batch, and what the world model makes of it. All are [B x T, ...]."""
+    """A batch, and what the world model makes of it. All but the first are [B x T, ...]."""
 
+    before: State  # The state that each sequence is filtered from.
     rows: Tensors  # The observation, `action`, `reward`, `discount` and `mask`.
     state: State  # A sample of the posterior.
     posterior: Tensor  # The parameters of q(z | h, o).
@@ -133,16 +136,20 @@ class Agent:
 
     # The world model
 
-    def learn_world(self, batch: Tensors, noise: Noise) -> tuple[Belief, Result]:
-        belief = self.observe(batch, noise)
+    def learn_world(
+        self, batch: Tensors, noise: Noise, before: State | None
+    ) -> tuple[Belief, Result]:
+        belief = self.observe(batch, noise, before)
         return belief, self.world_loss(belief)
 
-    def observe(self, batch: Tensors, noise: Noise) -> Belief:
+    def observe(self, batch: Tensors, noise: Noise, before: State | None = None) -> Belief:
+        """Filter each sequence from the state before it, where that is known, or from zeros."""
+        before = before or self.nets.rssm.zeros(batch["mask"].shape[0])
         rows = self.downsample({name: merge_time(x) for name, x in batch.items()})
         embedding = self.nets.encoder(self.preprocess(rows))
         draws = noise.normal("posterior", [*batch["mask"].shape, self.config.stoch_size])
-        state, posterior = self.nets.rssm.observe(embedding, batch["action"], draws)
-        return Belief(rows, state, posterior, self.nets.decoder(state.features))
+        state, posterior = self.nets.rssm.observe(embedding, batch["action"], draws, before)
+        return Belief(before, rows, state, posterior, self.nets.decoder(state.features))
 
     def world_loss(self, belief: Belief) -> Result:
         config, nets, rows, features = self.config, self.nets, belief.rows, belief.state.features
@@ -152,7 +159,9 @@ class Agent:
         terms = {"reward_loss": config.reward_loss_scale * errors}
         if self.spaces.image:
             images = belief.reconstruction["image"], rows["image"]
-            terms["image_loss"] = image_loss(*(tf.reshape(x, [x.shape[0], -1]) for x in images))
+            errors = image_loss(*(tf.reshape(x, [x.shape[0], -1]) for x in images))
+            # A pixel counts for all those that it is the mean of.
+            terms["image_loss"] = (IMAGE_SHAPE[0] // config.image_size) ** 2 * errors
         if self.spaces.sees_state:
             state = self.preprocess(rows)["state"]
             errors = unit_gaussian_loss(float32(belief.reconstruction["state"]), state)
@@ -201,7 +210,7 @@ class Agent:
         output = self.nets.actor(features)
         if self.spaces.actions.discrete:
             return OneHot(output)
-        return SquashedGaussian(output, self.config.action_init_std, self.config.action_min_std)
+        return SquashedGaussian(output, self.config.action_init_std)
 
     def imagine(self, start: State, noise: Noise) -> Tensor:
         """Roll the prior under the actor. Returns s_0..s_H as [H + 1, N, z + h]."""
@@ -246,12 +255,28 @@ class Agent:
         states_with_targets = range(1, rollout.states.shape[0] + 1)
         expect_shape("critic_target", target.value, M=states_with_targets, N=starts.size)
         mean_objective = masked_mean(objective.value, rollout.mask)
+        actor = Result(-mean_objective, objective.metrics)
         entropy = self.act(stop_gradient(start.features)).entropy(noise.fork("entropy"))
         entropy = masked_mean(entropy, real.mask)
-        actor = Result(-mean_objective - self.config.entropy_scale * entropy, objective.metrics)
+        actor = self.with_entropy_bonus(actor, entropy) if self.config.action_spread else actor
         critic = self.critic_loss(rollout, stop_gradient(target.value))
         value = masked_mean(rollout.value, rollout.mask)
         return actor.logging(action_ent=entropy), critic.logging(value_mean=value, **target.metrics)
+
+    def with_entropy_bonus(self, loss: Result, entropy: Tensor) -> Result:
+        """As in SAC, the bonus grows while the entropy is below its target, and else shrinks."""
+        size, spread = self.spaces.actions.size, self.config.action_spread
+        target = (
+            spread * math.log(size) if self.spaces.actions.discrete else size * math.log(2 * spread)
+        )
+        bonus = stop_gradient(tf.exp(self.nets.log_bonus))
+        # This term is zero, and only its gradient counts.
+        steering = (self.nets.log_bonus - stop_gradient(self.nets.log_bonus)) * stop_gradient(
+            entropy - target
+        )
+        return Result(loss.value - bonus * entropy + bonus * steering, loss.metrics).logging(
+            entropy_bonus=bonus
+        )
 
     def actor_objective(self, rollout: Rollout, noise: Noise) -> Result:
         """What the actor maximises at each start, as [N]. Eq. 6 makes it the largest V_h."""
@@ -319,7 +344,8 @@ class Agent:
         actions = tf.reshape(actions, [-1, config.batch_length, actions.shape[-1]])
         draws = noise.normal("reconstruction", [*actions.shape[:2], config.stoch_size])
         if config.recon_state == "refilter":  # As the authors' code does.
-            return rssm.observe(encoder(belief.reconstruction), actions, draws)[0].at(starts)
+            embedding = encoder(belief.reconstruction)
+            return rssm.observe(embedding, actions, draws, belief.before)[0].at(starts)
         # As line 8 of the paper's Algorithm 1 does: keep the real h, and infer only z anew.
         seen = {name: take(x, starts) for name, x in belief.reconstruction.items()}
         deter = belief.state.at(starts).deter

@@ -45,20 +45,20 @@ def unit_gaussian_loss(mean: Tensor, target: Tensor) -> Tensor:
     return -tfd.Normal(mean, 1.0).log_prob(target)
 
 
-def _mean_and_std(output: Tensor, offset: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+def _mean_and_std(output: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
     mean, raw = tf.split(float32(output), 2, -1)
-    return 5 * tf.tanh(mean / 5), tf.nn.softplus(raw + offset) + floor
+    return 5 * tf.tanh(mean / 5), tf.nn.softplus(raw + offset) + 1e-4
 
 
 @fused
-def _squashed_sample(output: Tensor, offset: Tensor, floor: Tensor, draws: Tensor) -> Tensor:
-    mean, std = _mean_and_std(output, offset, floor)
+def _squashed_sample(output: Tensor, offset: Tensor, draws: Tensor) -> Tensor:
+    mean, std = _mean_and_std(output, offset)
     return tf.tanh(mean + std * draws)
 
 
 class SquashedGaussian:
-    def __init__(self, output: Tensor, init_std: float, min_std: float):
-        self._parameters = output, tf.constant(math.log(math.expm1(init_std))), tf.constant(min_std)
+    def __init__(self, output: Tensor, init_std: float):
+        self._parameters = output, tf.constant(math.log(math.expm1(init_std)))
         self._shape = [output.shape[0], output.shape[1] // 2]
 
     def sample(self, noise: Noise) -> Tensor:

@@ -121,6 +121,9 @@ class RSSM:
     def gaussian(parameters: Tensor) -> tfd.Distribution:
         return tfd.Independent(tfd.Normal(*_mean_and_std(parameters)), 1)
 
+    def zeros(self, count: int) -> State:
+        return State(*(tf.zeros([count, size], self._kernels.dtype) for size in self._sizes))
+
     def advance(self, state: State, action: Tensor) -> Tensor:
         """The next h."""
         x = self._input(tf.concat([state.stoch, self._kernels.cast(action)], -1))
@@ -134,8 +137,10 @@ class RSSM:
         """A posterior sample, given h."""
         return self._infer(deter, self._evidence(embedding), noise)[0]
 
-    def observe(self, embeddings: Tensor, actions: Tensor, noise: Tensor) -> tuple[State, Tensor]:
-        """Filter sequences from zeros, to posterior samples and the posterior's parameters.
+    def observe(
+        self, embeddings: Tensor, actions: Tensor, noise: Tensor, state: State
+    ) -> tuple[State, Tensor]:
+        """Filter sequences on from a state, to posterior samples and the posterior's parameters.
 
         Actions and noise are [B, T, ...], and all else [B x T, ...].
         """
@@ -143,7 +148,6 @@ class RSSM:
         expect_shape("The encoder", embeddings, rows=batch * length, size=self._embedding)
         evidence = tf.reshape(self._evidence(embeddings), [batch, length, -1])
         sequences = (tf.unstack(x, axis=1) for x in (self._kernels.cast(actions), evidence, noise))
-        state = State(*(tf.zeros([batch, size], self._kernels.dtype) for size in self._sizes))
         steps = []
         for action, evidence, draw in zip(*sequences, strict=True):
             state, parameters = self._infer(self.advance(state, action), evidence, draw)
@@ -200,3 +204,5 @@ class Networks:
                 actor.mlp("actor", features, config.actor_layers),
                 actor.dense("actor/out", config.num_units, outputs),
             )
+            if config.action_spread:  # It begins at 0.01, and moves five times as fast as a weight.
+                self.log_bonus = math.log(0.01) + 5 * actor.weight("actor/bonus", [1], "zeros")[0]

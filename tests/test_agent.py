@@ -142,7 +142,9 @@ def test_each_loss_moves_only_its_own_weights(method):
         learner = make_learner(WEIGHTS, method=method)
         scales = {group: tf.constant(float(group != silenced)) for group in learner.state["weight"]}
         state = learner.state | {"loss_scale": scales}
-        _, flat = learner.programs.gradients(state, learner.programs.put(BATCH), ConstantNoise(KEY))
+        _, flat, _ = learner.programs.gradients(
+            state, learner.programs.put(BATCH), ConstantNoise(KEY)
+        )
         for name, gradient in learner.programs.layout.split(learner.programs.get(flat)).items():
             network = name.split("/")[0]
             is_silenced = silenced == (network if network in scales else "model")

@@ -9,9 +9,9 @@ from dmve.distributions import Noise, OneHot, SquashedGaussian
 
 def test_the_mode_is_the_densest_action_and_not_the_squashed_mean():
     noise = Noise(tf.constant(KEY))
-    wide = SquashedGaussian(tf.constant([[1.0, 0.0]] * 200), init_std=2, min_std=1e-4).mode(noise)
+    wide = SquashedGaussian(tf.constant([[1.0, 0.0]] * 200), init_std=2).mode(noise)
     assert np.median(wide) > 0.999
-    narrow = SquashedGaussian(tf.constant([[0.5, 0.0]]), init_std=0.01, min_std=1e-4).mode(noise)
+    narrow = SquashedGaussian(tf.constant([[0.5, 0.0]]), init_std=0.01).mode(noise)
     assert narrow.numpy().item() == pytest.approx(np.tanh(5 * np.tanh(0.1)), abs=1e-3)
 
 

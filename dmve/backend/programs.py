@@ -5,11 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from dmve.agent import Agent, Result
+from dmve.agent import Agent, Belief, Result
 from dmve.backend import optimizer
 from dmve.backend.agents import agent_class
 from dmve.backend.devices import Hardware
-from dmve.backend.kernels import Kernels, Tensor, Tensors, expect_shape
+from dmve.backend.kernels import Kernels, Tensor, Tensors, expect_shape, float32
 from dmve.backend.layers import Layers
 from dmve.backend.runtime import no_garbage_collection
 from dmve.backend.weights import UPSTREAM_NAMES, Layout, Weight
@@ -17,6 +17,7 @@ from dmve.config.settings import Config
 from dmve.distributions import Noise
 from dmve.envs.spaces import Spaces
 from dmve.errors import DmveError
+from dmve.networks import State
 
 # Casting the weights would cost a decision more than 16 bits save it.
 FOR_ACTING = Kernels(tf.float32, xla=True)
@@ -42,6 +43,7 @@ class TensorFlowPrograms:
             name: tf.function(function, jit_compile=xla, autograph=False)
             for name, (function, xla) in functions.items()
         }
+        self._traced: dict[tuple, Any] = {}
 
     def _declared_weights(self) -> Layout:
         declared: dict[str, Weight] = {}
@@ -56,9 +58,17 @@ class TensorFlowPrograms:
         return Layout(declared)
 
     def run(self, name: str, *arguments: Any) -> Any:
+        # A tf.function would spend several times a decision's work on matching its arguments.
+        inputs = [tf.convert_to_tensor(leaf) for leaf in tf.nest.flatten(arguments)]
+        kind = name, *((x.dtype, *x.shape) for x in inputs)
         try:
-            with no_garbage_collection():
-                return self.compiled[name](*arguments)
+            if kind not in self._traced:
+                with no_garbage_collection():
+                    tensors = tf.nest.pack_sequence_as(arguments, inputs)
+                    self._traced[kind] = self.compiled[name].get_concrete_function(*tensors)
+            traced = self._traced[kind]
+            results = traced.inference_fn.call_flat(*inputs, *traced.captured_inputs)
+            return tf.nest.pack_sequence_as(traced.structured_outputs, list(results))
         except tf.errors.ResourceExhaustedError:
             raise DmveError(
                 f"The {self.hardware.device} ran out of memory. Free some and repeat the command, "
@@ -73,8 +83,12 @@ class TensorFlowPrograms:
 
     def gradients(
         self, state: dict, batch: Tensors, noise: Noise
-    ) -> tuple[dict[str, Result], Tensors]:
+    ) -> tuple[dict[str, Result], Tensors, Belief]:
         """Each optimizer's loss, and its flat gradient by its own weights, times the loss scale."""
+        rows, before = {name: batch[name] for name in self.spaces.batch}, None
+        if carried := state["carried"]:
+            kept = batch["continues"][:, None]
+            before = State(**{name: self.kernels.cast(kept * x) for name, x in carried.items()})
         weights, tape = self._weights(state), tf.GradientTape(persistent=True)
 
         def differentiate(group: str) -> list[Tensor]:
@@ -91,7 +105,7 @@ class TensorFlowPrograms:
         with tape:
             tape.watch(weights)
             agent = self._agent(weights, state["units"], self.kernels)
-            belief, loss = agent.learn_world(batch, noise)
+            belief, loss = agent.learn_world(rows, noise, before)
         losses = {"model": loss}
         gradients = {"model": differentiate("model")}
         if self.config.method != "planet":
@@ -104,17 +118,21 @@ class TensorFlowPrograms:
             with tape:
                 losses["actor"], losses["critic"] = agent.learn_behaviour(belief, noise)
             gradients |= {group: differentiate(group) for group in ("actor", "critic")}
-        return losses, {group: tf.concat(parts, 0) for group, parts in gradients.items()}
+        return losses, {group: tf.concat(parts, 0) for group, parts in gradients.items()}, belief
 
     def update(self, state: dict, batch: Tensors, key: Tensor) -> tuple[dict, Tensors]:
         """The next state, and this update's metrics, which are zero if it was skipped."""
-        losses, gradients = self.gradients(state, batch, Noise(key))
+        losses, gradients, belief = self.gradients(state, batch, Noise(key))
         finite = tf.math.is_finite(sum(loss.value for loss in losses.values()))
         changes, norms, applied = optimizer.step(
             self.config, self.layout, state, gradients, finite, self.kernels.dtype
         )
         if self.kernels.dtype != tf.float16:
             del changes["loss_scale"]  # It stays 1: only float16 lacks the range.
+        length, changes["carried"] = self.config.batch_length, {}
+        for name in state["carried"]:
+            last = float32(getattr(belief.state, name)[length - 1 :: length])
+            changes["carried"][name] = tf.where(applied, last, 0.0)
         metrics: Tensors = {}
         for group, loss in losses.items():
             metrics |= loss.metrics

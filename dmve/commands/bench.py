@@ -43,10 +43,10 @@ def main(argv: list[str], make_programs: "ProgramMaker | None" = None) -> None:
     from dmve.backend.allocator import keep_freed_memory
     from dmve.envs import workers
     from dmve.storage.replay import Replay
+    from dmve.training.batches import BATCHES_AHEAD, with_continuations
     from dmve.training.collector import Collector, stack
     from dmve.training.interrupts import Interrupts
     from dmve.training.learner import Learner, tensorflow_programs
-    from dmve.training.loop import BATCHES_AHEAD
 
     with (
         workers.started(config.for_collection(), config.envs) as environments,
@@ -66,7 +66,8 @@ def main(argv: list[str], make_programs: "ProgramMaker | None" = None) -> None:
             replay.add(stack([row] * 501), 1000)
 
         def sample() -> Any:
-            return programs.put(replay.sample(generator, config.batch_size, config.batch_length))
+            batch = replay.sample(generator, config.batch_size, config.batch_length)
+            return programs.put(with_continuations(batch, False))
 
         def updates(count: int) -> None:
             for _ in range(count):

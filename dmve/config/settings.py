@@ -72,6 +72,8 @@ class Config:
 
     batch_size: A[int, Count("Sequences per update", 1, 4096)]
     batch_length: A[int, Count("Rows per sequence", 2, 512)]
+    carry_state: A[float, Number("Chance that a sequence goes on from the last batch's, with its "
+                                 "state, and not from zeros", 0, 0.99, formerly=0.0)]
     train_every: A[int, Count("Steps between blocks of updates", 1, 1e10)]
     train_steps: A[int, Count("Updates per block", 1, 1e6)]
     pretrain: A[int, Count("Updates in the first block", 0, 1e7)]
@@ -104,8 +106,8 @@ class Config:
     actor_layers: A[int, Count("Hidden layers of the actor", 1, 16)]
     action_dist: A[str, Choice("Follows from the actions", ("auto", "tanh_normal", "onehot"))]
     action_init_std: A[float, Number("The actor's first standard deviation", 1e-3, 100)]
-    action_min_std: A[float, Number("Added to that deviation", 1e-4, 10, formerly=1e-4)]
-    entropy_scale: A[float, Number("Weight of the actor's entropy", 0, 1e6, formerly=0.0)]
+    action_spread: A[float, Number("Share of an action's range that a learned entropy bonus keeps "
+                                   "the actor spread over; 0 for no bonus", 0, 0.9, formerly=0.0)]
     expl: A[str, Choice("Exploration; auto follows from the actions", EXPLORATIONS)]
     expl_amount: A[float, Number("Noise's standard deviation, or epsilon", 0, 100)]
     expl_decay: A[float, Number("Half-life of that amount in steps; 0 keeps it", 0, 1e12)]

@@ -35,6 +35,7 @@ class Learning(Model):
     skipped_in_a_row: np.ndarray
     loss_scale: Arrays  # By optimizer, under float16.
     total: Arrays  # Sums of the metrics not yet logged.
+    carried: Arrays  # The last state of each sequence of the last batch, under `carry_state`.
 
 
 @dataclasses.dataclass
@@ -65,10 +66,12 @@ class Checkpoint:
     counters: Counters
     replay: np.ndarray  # Its index.
     log_sizes: np.ndarray
+    windows: np.ndarray | None  # Of the last batch.
 
     def to_arrays(self) -> Arrays:
         counters = np.array(json.dumps(dataclasses.asdict(self.counters)))
         arrays = {"counters": counters, "replay": self.replay, "log_sizes": self.log_sizes}
+        arrays |= {} if self.windows is None else {"windows": self.windows}
         return arrays | _flat(self.learning) | prefixed("collector", _flat(self.collection))
 
     @classmethod
@@ -79,6 +82,7 @@ class Checkpoint:
             Counters(**json.loads(arrays["counters"].item())),
             arrays["replay"],
             arrays["log_sizes"],
+            arrays.get("windows"),
         )
 
 

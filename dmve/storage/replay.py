@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,14 @@ INDEX = np.dtype(
         ("crc32", "<u4"),
     ]
 )
+
+
+class Windows(NamedTuple):
+    """Where each sequence of a batch lies."""
+
+    episodes: np.ndarray  # Places in the index.
+    starts: np.ndarray  # Rows.
+    continues: np.ndarray  # Whether it goes on from the same sequence of the batch before.
 
 
 def row_bytes(fields: Fields) -> dict[str, int]:
@@ -96,17 +105,35 @@ class Replay:
             self.steps -= int(self.index[0]["steps"])
             self._start += 1
 
+    def draw(
+        self, generator: np.random.Generator, count: int, length: int, balance: bool = False
+    ) -> Windows:
+        """`count` windows, each from an episode drawn uniformly."""
+        episodes = generator.integers(len(self), size=count)
+        rows, last_start = self.index["rows"][episodes], self._last_start(episodes, length)
+        starts = np.minimum(generator.integers(rows if balance else last_start + 1), last_start)
+        return Windows(episodes, starts, np.zeros(count, bool))
+
+    def follow(self, previous: Windows, wanted: np.ndarray, fresh: Windows, length: int) -> Windows:
+        """The windows that follow `previous`, where wanted and possible, and else `fresh`."""
+        episodes, starts = np.clip(previous.episodes, 0, len(self) - 1), previous.starts + length
+        can = (episodes == previous.episodes) & (starts <= self._last_start(episodes, length))
+        return Windows(*np.where(wanted & can, [episodes, starts, can], fresh))
+
+    def _last_start(self, episodes: np.ndarray, length: int) -> np.ndarray:
+        """A window may overrun a termination, so that terminal rows occur at any position."""
+        entries = self.index[episodes]
+        return np.maximum(entries["rows"] - np.where(entries["terminated"], 2, length), 0)
+
     def sample(
         self, generator: np.random.Generator, count: int, length: int, balance: bool = False
     ) -> Arrays:
-        """`count` windows, each from an episode drawn uniformly, padded with zeros past its end."""
-        entries = self.index[generator.integers(len(self), size=count)]
-        rows = entries["rows"]
-        # A window may overrun a termination, so that terminal rows occur at any position.
-        last_start = np.maximum(rows - np.where(entries["terminated"], 2, length), 0)
-        starts = np.minimum(generator.integers(rows if balance else last_start + 1), last_start)
-        lengths = np.minimum(rows - starts, length)
+        return self.read(self.draw(generator, count, length, balance), length)
 
+    def read(self, windows: Windows, length: int) -> Arrays:
+        """A batch, padded with zeros past each episode's end."""
+        entries, starts, count = self.index[windows.episodes], windows.starts, len(windows.starts)
+        lengths = np.minimum(entries["rows"] - starts, length)
         batch = {
             k: np.empty((count, length, *shape), t) for k, (shape, t) in self._batch_fields.items()
         }

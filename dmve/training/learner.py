@@ -41,9 +41,12 @@ class Learner:
         self._unread: list[Any] = []  # Metrics stay on the device until they are needed.
         weights = programs.layout.initial(config.seed)
         zeros = {name: np.zeros_like(weight) for name, weight in weights.items()}
-        count = np.zeros((), np.int32)
+        count, blank = np.zeros((), np.int32), self.blank_memory(config.batch_size)
+        carried = {name: blank[name] for name in ("stoch", "deter") if config.carry_state}
         self._moments = np.zeros((3, 1 + spaces.state_size))
-        self.restore(Learning(weights, self._moments, zeros, zeros, count, count, count, {}, {}))
+        self.restore(
+            Learning(weights, self._moments, zeros, zeros, count, count, count, {}, {}, carried)
+        )
 
     @classmethod
     def of(cls, config: Config, spaces: Spaces, saved: Model) -> "Learner":
@@ -148,6 +151,7 @@ class Learner:
             moments=self._moments,
             loss_scale=get(self.state["loss_scale"]) if self._scales_losses else {},
             total=self._read_totals(),
+            carried=get(self.state["carried"]),
         )
 
     def restore(self, saved: Learning) -> None:
@@ -155,6 +159,7 @@ class Learner:
         layout, self._totals = self.programs.layout, dict(saved.total)
         state: dict[str, Any] = {name: getattr(saved, name) for name in COUNTERS}
         state |= {"mean": layout.join(saved.mean), "square": layout.join(saved.square)}
+        state["carried"] = saved.carried
         first = np.float32(FLOAT16_LOSS_SCALE if self._scales_losses else 1)
         kept = saved.loss_scale if self._scales_losses else {}
         state["loss_scale"] = {group: kept.get(group, first) for group in layout.sizes}

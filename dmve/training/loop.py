@@ -26,6 +26,7 @@ from dmve.storage.metrics import MetricsLog
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
 from dmve.training import runaway
+from dmve.training.batches import Batches
 from dmve.training.collector import (
     Collector,
     Episode,
@@ -41,7 +42,6 @@ log = logging.getLogger(__name__)
 
 # float16 may skip 15 updates in a row while its loss scale comes down.
 MAX_SKIPPED_IN_A_ROW = 25
-BATCHES_AHEAD = 3
 PREDICTED_SEQUENCES = 6
 
 
@@ -86,8 +86,7 @@ class Loop:
         self._saved_segments = self._segments()
         # Updates have a thread, so that this one can answer a signal in the middle of one.
         self._updater, self._writer = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._sampler = ThreadPoolExecutor(BATCHES_AHEAD)
-        self._batches: collections.deque[Future] = collections.deque()
+        self._batches = Batches(learner, self.replay, saved.windows if saved else None)
         self._writes: collections.deque[Future] = collections.deque()
         self._progress = Progress(config.steps, updates_due(config, config.steps))
         self._began = time.monotonic() - self.counters.elapsed
@@ -115,7 +114,7 @@ class Loop:
         finally:
             self._progress.close()
             self._updater.shutdown(wait=False)
-            self._sampler.shutdown(cancel_futures=True)
+            self._batches.close()
             self._writer.shutdown()
             with contextlib.suppress(OSError):  # Only a write that has failed is left to flush.
                 self._metrics.close()
@@ -172,25 +171,15 @@ class Loop:
 
     def _update(self) -> None:
         number, due = self.counters.updates, updates_due(self.config, self.step)
-        # Replay stands still during a block of updates, so its batches can be drawn ahead.
-        for ahead in range(number + len(self._batches), min(number + BATCHES_AHEAD, due)):
-            self._batches.append(self._sampler.submit(self._batch, ahead))
         key = seeds.key(self.config.seed, "update", number)
         with self.interrupts.allowed():
-            batch = self._batches.popleft().result()
+            batch = self._batches.peek(number, due, self.counters.episodes)
             result = self._updater.submit(self.learner.updated, batch, key).result()
         self.learner.commit(result)
+        self._batches.take()
         self.counters.updates += 1
         if self.counters.updates % 100 == 0 or self.counters.updates == due:
             self._is_healthy()
-
-    def _batch(self, number: int) -> Any:
-        config = self.config
-        generator = seeds.generator(config.seed, "batch", number)
-        shape = config.batch_size, config.batch_length
-        return self.learner.programs.put(
-            self.replay.sample(generator, *shape, config.dataset_balance)
-        )
 
     def _is_healthy(self) -> bool:
         """Whether the last update was applied. Raises once too many in a row were not."""
@@ -274,6 +263,7 @@ class Loop:
             copy.deepcopy(self.counters),
             self.replay.index.copy(),
             self._metrics.sizes(),
+            self._batches.last,
         )
         (oldest, newest), self._saved_segments = self._saved_segments, self._segments()
 

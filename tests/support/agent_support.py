@@ -82,7 +82,7 @@ def one_pass(learner, batch, noise=ConstantNoise, compiled=False, key=KEY, detai
 
     def compute(state, batch):
         draws = noise(tf.constant(key))
-        results, gradients = programs.gradients(state, batch, draws)
+        results, gradients, _ = programs.gradients(state, batch, draws)
         losses = {group: result.value for group, result in results.items()}
         metrics = {name: x for result in results.values() for name, x in result.metrics.items()}
         found = details(programs.agent(state, programs.kernels), batch, draws) if detailed else {}

@@ -323,7 +323,7 @@ def test_settings_that_a_run_lacks_keep_their_old_meaning_through_every_resume(t
         assert not RunDir(tmp_path).config().critic_norm
         train_in_numpy(logdir=tmp_path, steps=steps, **WALK)
     assert step_of(tmp_path) == 600 and not RunDir(tmp_path).config().critic_norm
-    assert_refused(tmp_path, r"entropy_scale \(0.0 there, 0.1 now\)", entropy_scale=0.1)
+    assert_refused(tmp_path, r"action_spread \(0.0 there, 0.1 now\)", action_spread=0.1)
     assert_refused(tmp_path, r"critic_norm \(False there, True now\)", critic_norm=True)
 
 
