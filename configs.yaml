@@ -75,6 +75,7 @@ defaults:
   disclam: 0.95
   value_layers: 3
   critic_norm: auto
+  head_norm: False
   actor_layers: 4
   action_dist: auto
   action_init_std: 5
@@ -107,38 +108,61 @@ defaults:
     expl_decay: 1e6
     expl_min: 0.1
 
-# The same algorithm, small enough to learn a simple task on two cores in half an hour.
+# Learns real tasks in minutes on a laptop, with any method. docs/algorithm.md gives its reasons.
 cpu:
-  steps: 2.05e5
+  steps: 2e5
   eval_every: 2.5e4
   eval_episodes: 10
   render: fast
-  deter_size: 96
+  prefill: 2000
+  deter_size: 128
   stoch_size: 16
-  num_units: 96
-  cnn_depth: 16
+  num_units: 128
+  dense_act: relu
   cnn_act: elu
-  kl_scale: 0.1
-  batch_size: 16
-  batch_length: 16
-  train_steps: 40
+  cnn_depth: 16
+  image_size: 32
+  state_layers: 1
+  free_nats: 1
+  kl_scale: 0.5
+  kl_share: 0.2
+  reward_loss_scale: 5
+  batch_size: 32
+  batch_length: 8
+  carry_state: 0.8
+  train_steps: 80
+  pretrain: 200
+  model_optimizer: muon
   model_lr: 2e-3
-  value_lr: 6e-4
-  actor_lr: 1.5e-4
+  value_lr: 1e-3
+  actor_lr: 6e-4
+  imagine_every: 2
+  horizon: 5
+  discount: 0.97
+  value_layers: 2
+  critic_norm: True
+  head_norm: True
+  actor_layers: 2
+  action_init_std: 1
+  action_spread: 0.18
   dmc:
     action_repeat: 4
-  dmc_cartpole_balance:  # Otherwise nine tenths of early replay show a pole that has fallen.
-    train_time_limit: 240
-  gym:
-    steps: 1.7e4
+    scale_rewards: False
+    expl_amount: 0
+  gym:  # A step is a decision here, and episodes are shorter.
+    steps: 2e4
     prefill: 1000
     eval_every: 2000
     train_every: 100
+    train_steps: 32
+    discount: 0.99
+    expl_amount: 0.1
+  atari:
+    steps: 4e5
+    eval_every: 1e5
     train_steps: 40
-    # A few numbers carry less than three nats, so the floor would leave the prior untrained.
-    free_nats: 0
-    kl_scale: 0.01
-    value_lr: 1e-3
+    discount: 0.99
+    expl_decay: 5e4
 
 # A whole run in seconds. It learns nothing.
 debug:

@@ -193,7 +193,7 @@ class Networks:
         self.encoder = encoder or Encoder(layers)
         self.rssm = RSSM(layers, self.encoder.size)
         self.decoder = Decoder(layers, features)
-        self.reward = Head(layers, "reward", config.reward_layers)
+        self.reward = Head(layers, "reward", config.reward_layers, config.head_norm)
         if config.pcont:
             self.continuation = Head(layers, "pcont", 3)
         if config.method != "planet":
@@ -202,6 +202,7 @@ class Networks:
             outputs = actions.size * (1 if actions.discrete else 2)
             self.actor = chain(
                 actor.mlp("actor", features, config.actor_layers),
+                *[_unit_rms] * config.head_norm,
                 actor.dense("actor/out", config.num_units, outputs),
             )
             if config.action_spread:  # It begins at 0.01, and moves five times as fast as a weight.

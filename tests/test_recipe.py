@@ -1,6 +1,5 @@
 """Each setting that the papers lack, against a plain restatement."""
 
-
 import numpy as np
 import pytest
 from agent_support import KEY, ConstantNoise, make_learner, one_pass, reference, relative_error, tf

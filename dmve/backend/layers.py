@@ -49,9 +49,9 @@ class Layers:
         act = self.config.dense_act
         return chain(*(self.dense(f"{name}/hidden{i}", *io, act) for i, io in enumerate(sizes)))
 
-    def scalar(self, name: str, inputs: int, init: str = "glorot") -> Layer:
+    def scalar(self, name: str, inputs: int) -> Layer:
         """One number per row, in float32: near 100, bfloat16 would select horizons by rounding."""
-        kernel = self.weight(f"{name}/kernel", (inputs, 1), init)[:, 0]
+        kernel = self.weight(f"{name}/kernel", (inputs, 1), "glorot")[:, 0]
         bias = self.weight(f"{name}/bias", (1,), "zeros")
         return lambda x: readout(x, kernel) + bias
 

@@ -103,6 +103,7 @@ class Config:
     critic_norm: A[bool | str, Choice("Normalise the critic's last hidden layer, which keeps it "
                                       "from running away; auto does except on Control Suite "
                                       "pixels", AUTO, formerly=False)]
+    head_norm: A[bool, Choice("The same for the actor and the reward head", formerly=False)]
     actor_layers: A[int, Count("Hidden layers of the actor", 1, 16)]
     action_dist: A[str, Choice("Follows from the actions", ("auto", "tanh_normal", "onehot"))]
     action_init_std: A[float, Number("The actor's first standard deviation", 1e-3, 100)]
