@@ -76,6 +76,8 @@ defaults:
   value_layers: 3
   critic_norm: auto
   head_norm: False
+  zero_heads: False
+  value_gain: 1
   actor_layers: 4
   action_dist: auto
   action_init_std: 5
@@ -134,7 +136,7 @@ cpu:
   pretrain: 200
   model_optimizer: muon
   model_lr: 2e-3
-  value_lr: 1e-3
+  value_lr: 4e-4
   actor_lr: 6e-4
   imagine_every: 2
   horizon: 5
@@ -142,6 +144,8 @@ cpu:
   value_layers: 2
   critic_norm: True
   head_norm: True
+  zero_heads: True
+  value_gain: 10
   actor_layers: 2
   action_init_std: 1
   action_spread: 0.18

@@ -173,12 +173,13 @@ class Head:
     more of states that lie ever further from those that it was fitted at.
     """
 
-    def __init__(self, layers: Layers, name: str, depth: int, norm: bool = False):
+    def __init__(self, layers: Layers, name: str, depth: int, norm: bool = False, gain: float = 1):
         config = layers.config
+        init = "zeros" if config.zero_heads else "glorot"
         self._layers = chain(
             layers.mlp(name, config.stoch_size + config.deter_size, depth),
             *[_unit_rms] * norm,
-            layers.scalar(f"{name}/out", config.num_units),
+            layers.scalar(f"{name}/out", config.num_units, init, gain),
         )
 
     def __call__(self, features: Tensor) -> Tensor:
@@ -198,7 +199,8 @@ class Networks:
             self.continuation = Head(layers, "pcont", 3)
         if config.method != "planet":
             critic, actor = layers.trained_by("critic"), layers.trained_by("actor")
-            self.critic = Head(critic, "critic", config.value_layers, bool(config.critic_norm))
+            norm, gain = bool(config.critic_norm), config.value_gain
+            self.critic = Head(critic, "critic", config.value_layers, norm, gain)
             outputs = actions.size * (1 if actions.discrete else 2)
             self.actor = chain(
                 actor.mlp("actor", features, config.actor_layers),

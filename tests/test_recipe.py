@@ -16,17 +16,39 @@ def agent_of(learner):
     return learner.programs.agent(learner.model)
 
 
-@pytest.mark.parametrize("size", [1, 1e4])
-def test_the_normalised_critic(size):
-    features = x = size * np.random.default_rng(0).normal(size=(9, 17)).astype(np.float32)
-    for layer in range(3):
-        x = x @ WEIGHTS[f"critic/hidden{layer}/kernel"] + WEIGHTS[f"critic/hidden{layer}/bias"]
+def normalised(name, depth, x):
+    for layer in range(depth):
+        x = x @ WEIGHTS[f"{name}/hidden{layer}/kernel"] + WEIGHTS[f"{name}/hidden{layer}/bias"]
         x = np.where(x > 0, x, np.expm1(np.minimum(x, 0)))
     x /= np.sqrt(np.mean(x**2, 1, keepdims=True))
-    kernel, bias = WEIGHTS["critic/out/kernel"][:, 0], WEIGHTS["critic/out/bias"]
+    return x @ WEIGHTS[f"{name}/out/kernel"] + WEIGHTS[f"{name}/out/bias"]
+
+
+@pytest.mark.parametrize("size", [1, 1e4])
+def test_the_normalised_critic_is_bounded(size):
+    features = size * np.random.default_rng(0).normal(size=(9, 17)).astype(np.float32)
     value = agent_of(make_learner(WEIGHTS, critic_norm=True)).nets.critic(features)
-    np.testing.assert_allclose(value, x @ kernel + bias, atol=1e-4)
-    assert np.abs(value - bias).max() <= np.sqrt(16) * np.linalg.norm(kernel)
+    np.testing.assert_allclose(value, normalised("critic", 3, features)[:, 0], atol=1e-4)
+    bound = np.sqrt(16) * np.linalg.norm(WEIGHTS["critic/out/kernel"])
+    assert np.abs(value - WEIGHTS["critic/out/bias"]).max() <= bound
+
+
+def test_normalised_heads_and_the_critics_gain():
+    features = np.random.default_rng(0).normal(size=(9, 17)).astype(np.float32)
+    nets = agent_of(make_learner(WEIGHTS, head_norm=True, critic_norm=True, value_gain=10)).nets
+    np.testing.assert_allclose(nets.actor(features), normalised("actor", 4, features), atol=1e-4)
+    for name, depth, gain in (("reward", 2, 1), ("critic", 3, 10)):
+        expected = gain * normalised(name, depth, features)[:, 0]
+        np.testing.assert_allclose(getattr(nets, name)(features), expected, atol=1e-4)
+
+
+def test_zero_heads_changes_only_their_output_layers():
+    plain, zeroed = (
+        make_learner(pcont=True, zero_heads=x).snapshot().weight for x in (False, True)
+    )
+    changed = {name for name in plain if not np.array_equal(plain[name], zeroed[name])}
+    assert changed == {f"{head}/out/kernel" for head in ("reward", "critic", "pcont")}
+    assert not any(zeroed[name].any() for name in changed)
 
 
 def test_the_kl_share_weighs_the_posteriors_half_of_the_gradient():

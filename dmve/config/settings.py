@@ -104,6 +104,8 @@ class Config:
                                       "from running away; auto does except on Control Suite "
                                       "pixels", AUTO, formerly=False)]
     head_norm: A[bool, Choice("The same for the actor and the reward head", formerly=False)]
+    zero_heads: A[bool, Choice("Begin the heads' output layers at zero", formerly=False)]
+    value_gain: A[float, Number("Multiplies the critic's output", 1e-3, 1e4, formerly=1.0)]
     actor_layers: A[int, Count("Hidden layers of the actor", 1, 16)]
     action_dist: A[str, Choice("Follows from the actions", ("auto", "tanh_normal", "onehot"))]
     action_init_std: A[float, Number("The actor's first standard deviation", 1e-3, 100)]

@@ -5,9 +5,9 @@ from run_support import REAL, finish, start
 
 from dmve.config import names
 from dmve.config.flags import settings_parser
-from dmve.config.settings import OPTIONS
+from dmve.config.settings import OPTIONS, SUITES
 from dmve.config.settling import settle
-from dmve.config.stacking import resolve
+from dmve.config.stacking import presets, resolve
 from dmve.errors import DmveError
 
 
@@ -35,11 +35,22 @@ def test_presets_and_files_stack_and_flags_come_last(tmp_path):
     assert (parsed.horizon, parsed.envs) == (8, 2)
 
 
+def test_no_preset_singles_out_a_task():
+    assert {key for preset in presets().values() for key in preset} <= {*OPTIONS, *SUITES}
+
+
+def test_a_setting_that_equals_what_auto_would_choose_names_no_other_folder():
+    given = "--action_dist tanh_normal --expl additive_gaussian --scale_rewards False"
+    assert names.label(parse(given)) == "dmve"
+    assert names.label(parse("--obs state --critic_norm True")) == "dmve-obs_state"
+    assert (
+        names.label(parse("--obs state --critic_norm False")) == "dmve-obs_state-critic_norm_False"
+    )
+
+
 def test_defaults_follow_the_suite():
     gym, atari = parse("--task gym_Pendulum-v1 --configs cpu"), parse("--task atari_pong")
     assert (gym.action_repeat, gym.time_limit, settle(gym, False).scale_rewards) == (1, 0, True)
-    tasks = "dmc_cartpole_balance", "dmc_walker_run"
-    assert [resolve("cpu", task=task).train_time_limit for task in tasks] == [240, 0]
     assert (atari.action_repeat, atari.horizon, settle(atari, True).scale_rewards) == (4, 10, False)
 
 
