@@ -337,7 +337,7 @@ def test_a_run_of_the_old_cpu_preset_is_refused_with_the_command_that_resumes_it
     folder = shutil.copytree(ROOT / "tests" / "data" / "run-25dc268-cpu", tmp_path / "my run")
     flags = dict(configs="cpu", task="gym_Pendulum-v1", logdir=folder, steps=OLD_STEPS + 100)
     _, errors = finish(start(REAL, **flags), 1)
-    assert "model_lr (0.002 there" in errors
+    assert "kl_scale (0.01 there" in errors
     finish(start(REAL, *shlex.split(errors.partition("python train.py")[2])))
     # The released code made these rows when it resumed the same folder.
     expected = [json.loads(line) for line in (folder / "resumed.txt").read_text().splitlines()]
