@@ -17,6 +17,7 @@ from dmve.backend.kernels import Tensor, Tensors, expect_shape, float32, fused
 from dmve.backend.layers import Layers
 from dmve.distributions import Noise, OneHot, SquashedGaussian, tfd, unit_gaussian_loss
 from dmve.envs.spaces import IMAGE_SHAPE
+from dmve.errors import DmveError
 from dmve.networks import Networks, State, merge_time, swap_time, take
 
 # Value estimates
@@ -65,6 +66,7 @@ def lambda_returns(reward: Tensor, value: Tensor, discount: Tensor, disclam: flo
 
 def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
     """The mean over the rows or starts that `mask` marks on the last axis."""
+    expect_shape("The last axis in masked_mean", x.shape[-1:], rows=mask.shape[0])
     return tf.reduce_mean(tf.reduce_sum(x * mask, -1)) / tf.maximum(tf.reduce_sum(mask), 1)
 
 
@@ -88,10 +90,19 @@ class Result(NamedTuple):
 
     def plus(self, **terms: Tensor) -> "Result":
         """With further scalar terms, each of which is logged under its name."""
-        return Result(self.value + sum(terms.values()), self.metrics | terms)
+        return Result(self.value + sum(terms.values()), self.logging(**terms).metrics)
 
     def logging(self, **metrics: Tensor) -> "Result":
+        if taken := metrics.keys() & self.metrics.keys():
+            raise DmveError(f"There is a metric named {min(taken)} already. Choose another name.")
         return Result(self.value, self.metrics | metrics)
+
+
+def checked(method: str, result: Result, **axes: int | range) -> Result:
+    if not isinstance(result, Result):
+        raise DmveError(f"{method} gave a {type(result).__name__}. Return a dmve.Result.")
+    expect_shape(method, result.value.shape, **axes)
+    return result
 
 
 class Belief(NamedTuple):
@@ -140,7 +151,7 @@ class Agent:
         self, batch: Tensors, noise: Noise, before: State | None
     ) -> tuple[Belief, Result]:
         belief = self.observe(batch, noise, before)
-        return belief, self.world_loss(belief)
+        return belief, checked("world_loss", self.world_loss(belief))
 
     def observe(self, batch: Tensors, noise: Noise, before: State | None = None) -> Belief:
         """Filter each sequence from the state before it, where that is known, or from zeros."""
@@ -251,15 +262,15 @@ class Agent:
             rollout = rollout._replace(mask=rollout.mask * going_on)
 
         objective, target = self.actor_objective(rollout, noise), self.critic_target(rollout, noise)
-        expect_shape("actor_objective", objective.value, N=starts.size)
+        checked("actor_objective", objective, N=starts.size)
         states_with_targets = range(1, rollout.states.shape[0] + 1)
-        expect_shape("critic_target", target.value, M=states_with_targets, N=starts.size)
+        checked("critic_target", target, M=states_with_targets, N=starts.size)
         mean_objective = masked_mean(objective.value, rollout.mask)
         actor = Result(-mean_objective, objective.metrics)
         entropy = self.act(stop_gradient(start.features)).entropy(noise.fork("entropy"))
         entropy = masked_mean(entropy, real.mask)
         actor = self.with_entropy_bonus(actor, entropy) if self.config.action_spread else actor
-        critic = self.critic_loss(rollout, stop_gradient(target.value))
+        critic = checked("critic_loss", self.critic_loss(rollout, stop_gradient(target.value)))
         value = masked_mean(rollout.value, rollout.mask)
         return actor.logging(action_ent=entropy), critic.logging(value_mean=value, **target.metrics)
 
@@ -300,7 +311,7 @@ class Agent:
         if config.method == "dreamer":
             return Result(rollout.lambda_returns(config.disclam), {})
         weights = self.horizon_weights(rollout, noise)
-        expect_shape("horizon_weights", weights, H=config.horizon, N=rollout.mask.shape[0])
+        expect_shape("horizon_weights", weights.shape, H=config.horizon, N=rollout.mask.shape[0])
         shares = tf.reduce_sum(weights / tf.reduce_sum(weights, 0) * rollout.mask, 1)
         shares /= tf.reduce_sum(shares)
         mean = tf.reduce_sum(shares * tf.range(1.0, config.horizon + 1))

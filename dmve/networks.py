@@ -145,7 +145,7 @@ class RSSM:
         Actions and noise are [B, T, ...], and all else [B x T, ...].
         """
         batch, length, _ = actions.shape
-        expect_shape("The encoder", embeddings, rows=batch * length, size=self._embedding)
+        expect_shape("The encoder", embeddings.shape, rows=batch * length, size=self._embedding)
         evidence = tf.reshape(self._evidence(embeddings), [batch, length, -1])
         sequences = (tf.unstack(x, axis=1) for x in (self._kernels.cast(actions), evidence, noise))
         steps = []
@@ -169,8 +169,8 @@ def _unit_rms(hidden: Tensor) -> Tensor:
 class Head:
     """One float32 number per state.
 
-    `norm` divides the last hidden layer by its root mean square. The head then cannot say ever
-    more of states that lie ever further from those that it was fitted at.
+    `norm` divides the last hidden layer by its root mean square. That bounds the output, even at
+    states far from those that the head was fitted at.
     """
 
     def __init__(self, layers: Layers, name: str, depth: int, norm: bool = False, gain: float = 1):

@@ -6,9 +6,10 @@ import shutil
 import numpy as np
 import pytest
 from agent_support import KEY, make_learner, one_pass, reference, tf
-from run_support import ROOT, WALK, finish, rows, saved, start
+from run_support import ROOT, WALK, finish, rows, saved, start, train_in_numpy
 
 import dmve
+from dmve.agent import masked_mean
 from dmve.analysis.value_error.estimates import estimator
 from dmve.config import names
 from dmve.config.stacking import resolve
@@ -60,7 +61,49 @@ class Faulty(dmve.Agent):
 
     def world_loss(self, belief):
         extra = belief.rows["reward"] if self.fault == "loss" else 0.0
-        return super().world_loss(belief).plus(extra=extra)
+        loss = super().world_loss(belief).plus(extra=extra)
+        if self.fault == "column":
+            masked_mean(belief.rows["reward"][:, None], belief.rows["mask"])
+        if self.fault in ("div", "step", "actor_loss"):
+            return loss.logging(**{self.fault: 0.5})
+        if self.fault == "vector":
+            return loss.logging(rewards=belief.rows["reward"])
+        return loss.value if self.fault == "bare" else loss
+
+
+class Misspelt(dmve.Agent):
+    def horizon_weight(self, rollout, noise):
+        return rollout.weight[1:]
+
+
+class Tempered(dmve.Agent):
+    def networks(self, layers):
+        self.temperature = layers.weight("temperature", [], "zeros")
+        return super().networks(layers)
+
+    def world_losses(self):
+        return {"heat": (self.temperature - 1) ** 2}
+
+    def world_loss(self, belief):
+        return super().world_loss(belief).plus(**self.world_losses()).logging(half=0.5)
+
+
+def update(learner):
+    learner.commit(learner.programs.update(learner.state, learner.programs.put(BATCH), KEY))
+
+
+def test_a_scalar_weight_learns_under_muon_and_a_helper_may_resemble_a_method():
+    update(learner := make_learner(agent=Tempered, model_optimizer="muon", model_lr=0.1))
+    assert learner.snapshot().weight["temperature"] == pytest.approx(0.1, rel=0.01)
+    assert learner.take_metrics().items() >= {"heat": 1, "half": 0.5}.items()
+
+
+def test_an_edited_module_is_reported(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    for text, reported in (("", False), ("", False), ("# Edited.", True)):
+        (tmp_path / "edited.py").write_text(text)
+        train_in_numpy(agent="edited:Idea", **WALK)
+        assert ("has been edited" in caplog.text) == reported
 
 
 def test_a_subclass_adds_a_network_a_loss_and_a_metric():
@@ -91,13 +134,21 @@ def test_a_subclass_adds_a_network_a_loss_and_a_metric():
         ({"agent_kwargs": {"fault": "random"}}, "Give glorot or orthogonal"),
         ({"agent_kwargs": {"fault": "weights"}}, r"\[6, 1\]. Make it \[H = 6, N = 18\]"),
         ({"agent_kwargs": {"fault": "actor"}}, r"actor_objective gave the shape \[18, 1\]"),
-        ({"agent_kwargs": {"fault": "loss"}}, r"model's loss gave the shape \[18\]"),
+        ({"agent_kwargs": {"fault": "loss"}}, r"world_loss gave the shape \[18\]"),
+        ({"agent_kwargs": {"fault": "bare"}}, "world_loss gave a .*Tensor. Return a dmve.Result"),
+        ({"agent_kwargs": {"fault": "column"}}, "masked_mean"),
+        ({"agent_kwargs": {"fault": "vector"}}, "Log a scalar"),
+        *(
+            ({"agent_kwargs": {"fault": x}}, f"named {x} already")
+            for x in ("div", "step", "actor_loss")
+        ),
+        ({"agent": Misspelt}, "Name it horizon_weights"),
     ],
     ids=str,
 )
 def test_mistakes_are_named(options, message):
     with pytest.raises(DmveError, match=message):
-        one_pass(make_learner(**{"agent": Faulty} | options), BATCH)
+        update(make_learner(**{"agent": Faulty} | options))
 
 
 def test_the_folder_names_the_class():
@@ -153,7 +204,7 @@ def test_a_module_in_the_working_folder_serves_sweep_eval_and_export(tmp_path, m
     options = WALK | dict(agent="idea:InverseVariance", agent_kwargs={"rollouts": 2}, steps=120)
     tools = ROOT / "tools.py"
     finish(start(tools, "sweep", **options))
-    (run,) = tmp_path.glob("logdir/*/*-agent_idea.InverseVariance-agent_kwargs_*/0")
+    (run,) = tmp_path.glob("logdir/*/*-agent_idea.InverseVariance-agent_kwargs_rollouts2/0")
     finish(start(tools, "eval", run, "--value_error", episodes=2, rollouts=2, outdir="errors"))
     with (tmp_path / "errors" / "value_error.csv").open() as file:
         bias = {r["estimate"]: r["value"] for r in csv.DictReader(file) if r["quantity"] == "bias"}

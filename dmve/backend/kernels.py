@@ -34,13 +34,13 @@ def float32(x: Tensor) -> Tensor:
     return tf.cast(x, tf.float32)
 
 
-def expect_shape(source: str, x: Tensor, **axes: int | range) -> None:
+def expect_shape(source: str, shape: Shape, **axes: int | range) -> None:
     """Broadcasting would let most wrong shapes pass, and train on nonsense."""
     sizes = [size if isinstance(size, range) else [size] for size in axes.values()]
-    if len(x.shape) != len(sizes) or any(n not in s for n, s in zip(x.shape, sizes, strict=True)):
+    if len(shape) != len(sizes) or any(n not in s for n, s in zip(shape, sizes, strict=True)):
         spelt = (f"{s[0]} to {s[-1]}" if len(s) > 1 else s[0] for s in sizes)
         wanted = ", ".join(f"{name} = {size}" for name, size in zip(axes, spelt, strict=True))
-        raise DmveError(f"{source} gave the shape {list(x.shape)}. Make it [{wanted}].")
+        raise DmveError(f"{source} gave the shape {list(shape)}. Make it [{wanted}].")
 
 
 def elu(x: Tensor) -> Tensor:

@@ -48,8 +48,8 @@ def muon(layout: Layout, momentum: Tensor, direction: Tensor, dtype: tf.DType) -
     """The model's direction: each matrix's orthogonalised momentum, and Adam's for the rest."""
     parts = []
     for name in layout.names("model"):
-        (*leading, columns), init, _ = layout.weights[name]
-        rows, span = math.prod(leading), layout.spans[name]
+        (shape, init, _), span = layout.weights[name], layout.spans[name]
+        rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
         if init in ("glorot", "orthogonal") and min(rows, columns) > 1:
             matrix = orthogonalised(tf.reshape(momentum[span], [rows, columns]), dtype)
             parts.append(ADAM_STEP * math.sqrt(max(rows, columns)) * tf.reshape(matrix, [-1]))

@@ -9,7 +9,7 @@ from dmve.agent import Agent, Belief, Result
 from dmve.backend import optimizer
 from dmve.backend.agents import agent_class
 from dmve.backend.devices import Hardware
-from dmve.backend.kernels import Kernels, Tensor, Tensors, expect_shape, float32
+from dmve.backend.kernels import Kernels, Tensor, Tensors, float32
 from dmve.backend.layers import Layers
 from dmve.backend.runtime import no_garbage_collection
 from dmve.backend.weights import UPSTREAM_NAMES, Layout, Weight
@@ -21,6 +21,8 @@ from dmve.networks import State
 
 # Casting the weights would cost a decision more than 16 bits save it.
 FOR_ACTING = Kernels(tf.float32, xla=True)
+LOGGED_BY_THE_LOOP = {"step", "count", "episodes", "expl_amount", "fps"}
+LOGGED_BY_THE_LOOP |= {"updates", "skipped_updates"}
 
 
 class TensorFlowPrograms:
@@ -92,7 +94,6 @@ class TensorFlowPrograms:
         weights, tape = self._weights(state), tf.GradientTape(persistent=True)
 
         def differentiate(group: str) -> list[Tensor]:
-            expect_shape(f"The {group}'s loss", losses[group].value)
             own = {name: weights[name] for name in self.layout.names(group)}
             found = tape.gradient(losses[group].value, own, state["loss_scale"][group])
             if unused := [name for name in own if found[name] is None]:
@@ -109,11 +110,9 @@ class TensorFlowPrograms:
         losses = {"model": loss}
         gradients = {"model": differentiate("model")}
         if self.config.method != "planet":
-            if not self.config.has_small_batches:
-                # Waiting for the model's gradient frees the convolutions' activations first.
-                with tf.control_dependencies(gradients["model"]):
-                    belief = tf.nest.map_structure(tf.identity, belief)
-            else:
+            # With large batches, waiting for the model's gradient frees its activations first.
+            awaited = [] if self.config.has_small_batches else gradients["model"]
+            with tf.control_dependencies(awaited):
                 belief = tf.nest.map_structure(tf.stop_gradient, belief)
             with tape:
                 losses["actor"], losses["critic"] = agent.learn_behaviour(belief, noise)
@@ -133,16 +132,24 @@ class TensorFlowPrograms:
         for name in state["carried"]:
             last = float32(getattr(belief.state, name)[length - 1 :: length])
             changes["carried"][name] = tf.where(applied, last, 0.0)
-        metrics: Tensors = {}
+        log = Result(0, {})
         for group, loss in losses.items():
-            metrics |= loss.metrics
-            metrics[f"{UPSTREAM_NAMES[group]}_loss"] = loss.value
-            metrics[f"{UPSTREAM_NAMES[group]}_grad_norm"] = norms[group]
+            name = UPSTREAM_NAMES[group]
+            log = log.logging(**{f"{name}_loss": loss.value, f"{name}_grad_norm": norms[group]})
+            log = log.logging(**loss.metrics)
+        metrics = {name: tf.cast(value, tf.float32) for name, value in log.metrics.items()}
         for name, value in metrics.items():
-            if len(value.shape) > 1:
-                raise DmveError(f"The metric {name} has the shape {value.shape}. Log its mean.")
-            metrics[name] = tf.where(applied, tf.cast(value, tf.float32), 0.0)
-        return state | changes, metrics | {"count": tf.cast(applied, tf.float32)}
+            if name in LOGGED_BY_THE_LOOP or name.startswith(("train/", "test/", "time/")):
+                raise DmveError(f"There is a metric named {name} already. Choose another name.")
+            if value.shape.rank != name.endswith("_histogram"):
+                raise DmveError(
+                    f"The metric {name} has the shape {list(value.shape)}. Log a scalar, or a "
+                    "vector under a name that ends in _histogram."
+                )
+        metrics = {
+            name: tf.where(applied, x, 0.0) for name, x in (metrics | {"count": 1.0}).items()
+        }
+        return state | changes, metrics
 
     def policy(
         self,

@@ -50,6 +50,8 @@ class Layout:
             for given, known in ((init, INITIALISERS), (optimizer, UPSTREAM_NAMES)):
                 if given not in known:
                     raise DmveError(f"The weight {name} has {given!r}. Give {' or '.join(known)}.")
+            if init in ("glorot", "orthogonal") and len(shape) < 2:
+                raise DmveError(f"The weight {name} is no matrix. Begin it as zeros or ones.")
             start = self.sizes.get(optimizer, 0)
             self.sizes[optimizer] = start + math.prod(shape)
             self.spans[name] = slice(start, start + math.prod(shape))

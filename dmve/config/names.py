@@ -17,7 +17,7 @@ def changes(config: Config) -> dict[str, Any]:
     """The settings that affect results, where they are not as the presets would have them."""
     config = settle_alone(config)
     base = stack([*config.configs, {"task": config.task, "seed": config.seed}])
-    # What `auto` makes of a changed `obs` or `clip_rewards` is no change of its own.
+    # `auto` depends on these two. So `--obs state` is one change, though it turns on two more.
     alike = replace(base, obs=config.obs, clip_rewards=config.clip_rewards, method=config.method)
     settled = settle(alike, config.action_dist == "onehot")
     base = replace(settled, obs=base.obs, clip_rewards=base.clip_rewards)
@@ -54,6 +54,8 @@ def command(config: Config) -> str:
 def _short(name: str, value: Any) -> str:
     if name == "agent":
         return "_" + value.replace(":", ".")
+    if name == "agent_kwargs":
+        value = "_".join(f"{key}{x}" for key, x in value.items())
     text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
     if not re.fullmatch(r"[\w.-]{1,24}", text):
         text = _digest(text)

@@ -95,7 +95,7 @@ class Config:
     horizon: A[int, Count("H, the steps imagined", 1, 200)]
     top_k: A[int, Count("K, the horizons selected", 1, 200)]
     recon_state: A[str, Choice("Reconstruction-based state: the paper's single step, or the "
-                               "authors' filtering from zeros", ("step", "refilter"))]
+                               "authors' filtering anew", ("step", "refilter"))]
     selection: A[str, Choice("Eq. 10, or a control", ("gap", "random", "shortest", "noise"))]
     discount: A[float, Number("Discount per decision", 0, 1)]
     disclam: A[float, Number("Lambda of the lambda-return", 0, 1)]

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces as gym_spaces
 
+from dmve.config.imports import search_the_working_folder
 from dmve.config.settings import Config
 from dmve.envs.simulator import Factory
 from dmve.envs.spaces import IMAGE_SHAPE, Actions, Part, Spaces
@@ -92,7 +92,7 @@ def _make(config: Config, **options: Any) -> gymnasium.Env:
         options["max_episode_steps"] = -1  # Ours replaces the task's own.
     try:
         if module:
-            sys.path.insert(0, os.getcwd())
+            search_the_working_folder()
             importlib.import_module(module)
         return gymnasium.make(name, **config.env_kwargs | options)
     except gymnasium.error.UnregisteredEnv:

@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import fcntl
+import hashlib
 import importlib.metadata
+import importlib.util
 import json
 import os
 import platform
@@ -17,11 +19,11 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from dmve.config import names
+from dmve.config.imports import search_the_working_folder
 from dmve.config.options import parse_yaml
 from dmve.config.settings import OPTIONS, Config
 from dmve.config.settling import settle, settle_alone
-from dmve.config.stacking import FORMER_VALUES, resolve
+from dmve.config.stacking import FORMER_VALUES, resolve, stack
 from dmve.envs.spaces import Spaces
 from dmve.errors import DmveError
 from dmve.storage.atomic import atomic_write
@@ -119,6 +121,12 @@ class RunDir:
                 f"{self.path} was begun. Restore them, or train with another --logdir."
             )
 
+    def agent_was_edited(self) -> bool:
+        """Whether the module of its `agent` is no longer as it was at the last start."""
+        starts = self.record()["starts"] if self.exists() else []
+        then = starts[-1].get("agent_source") if starts else None
+        return bool(then) and _source_digest(self.config().agent) not in (then, None)
+
     def status(self) -> Status:
         if not self.exists():
             return Status()
@@ -156,7 +164,8 @@ class RunDir:
         return config
 
     def _as_begun(self, config: Config) -> Config:
-        saved, asked_for = self.config(), names.changes(config)
+        saved = self.config()
+        asked_for = config.differences(stack([*config.configs, {"task": config.task}]))
         kept = {name: getattr(saved, name) for name in self._lacking() if name not in asked_for}
         config = dataclasses.replace(config, **kept)
         with contextlib.suppress(DmveError):  # Then action_dist is listed below.
@@ -215,7 +224,8 @@ class RunDir:
             "starts": [],
         }
         record |= self.record() if self._record.exists() else {}
-        record["starts"] = [*record["starts"], _provenance() | {"hardware": hardware}]
+        agent = {"agent_source": digest} if (digest := _source_digest(config.agent)) else {}
+        record["starts"] = [*record["starts"], _provenance() | {"hardware": hardware} | agent]
         self._write_record(record | {"spaces": dataclasses.asdict(spaces)})
         left_out = {"logdir", *self._lacking()}
         settings = {name: getattr(config, name) for name in OPTIONS if name not in left_out}
@@ -264,6 +274,18 @@ def _provenance() -> dict[str, Any]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     return {"time": time.strftime("%FT%T%z"), "commit": _commit(), "versions": versions}
+
+
+def _source_digest(agent: str) -> str | None:
+    """Of the module that holds a user's class."""
+    if agent == "dmve:Agent":
+        return None
+    search_the_working_folder()
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        spec = importlib.util.find_spec(agent.partition(":")[0])
+        if spec and spec.origin:
+            return hashlib.sha256(Path(spec.origin).read_bytes()).hexdigest()[:16]
+    return None
 
 
 def _commit() -> str | None:

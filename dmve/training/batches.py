@@ -27,10 +27,16 @@ class Batches:
         self._ahead: collections.deque[tuple[np.ndarray, Future]] = collections.deque()
 
     def peek(self, number: int, due: int, episodes: int) -> Any:
-        """The batch of update `number`. Replay must stand still until `due` have been taken."""
+        """The batch of update `number`, once `episodes` have been stored.
+
+        No episode is added before update `due`, so the batches up to there can be read ahead.
+        """
+        # A place in replay's index, plus the episodes that it has dropped, counts from the first.
+        dropped = np.array(
+            Windows(np.array([episodes - len(self._replay)]), *np.zeros((2, 1), int))
+        )
         for ahead in range(number + len(self._ahead), min(number + BATCHES_AHEAD, due)):
             previous = self._ahead[-1][0] if self._ahead else self.last
-            dropped = np.array([[episodes - len(self._replay)], [0], [0]])
             windows = self._windows(ahead, None if previous is None else previous - dropped)
             self._ahead.append((windows + dropped, self._readers.submit(self._read, windows)))
         return self._ahead[0][1].result()

@@ -40,10 +40,10 @@ def run_training(
         ]
         with interrupts.allowed():
             spaces, renderer = environments[0].call("describe")
-        config = settle(config, spaces.actions.discrete)
-        run = RunDir(names.folder(config))
+        run = RunDir(names.folder(settle(config, spaces.actions.discrete)))
         cleanup.enter_context(_disk_faults(run))
-        config = run.check(config)
+        config = settle(run.check(config), spaces.actions.discrete)
+        _warn_of_the_agent(run, config)
         if (finished_at := run.finished_at()) >= config.steps:
             log.info(
                 "%s is finished at step %s. Raise --steps to go on.", run.path, f"{finished_at:,}"
@@ -68,6 +68,16 @@ def run_training(
             "Finished at step %s, with test return %.1f.", f"{loop.step:,}", run.status().score
         )
     return run.path
+
+
+def _warn_of_the_agent(run: RunDir, config: Config) -> None:
+    if run.agent_was_edited():
+        log.warning(
+            f"The module of {config.agent} has been edited since {run.path} last trained. If the "
+            "algorithm has changed, stop and choose another --logdir or class name."
+        )
+    if config.agent.startswith("__main__:"):
+        log.warning("eval and export will not find a class that is in the script. Import it.")
 
 
 @contextlib.contextmanager
