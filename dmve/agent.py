@@ -276,18 +276,16 @@ class Agent:
 
     def with_entropy_bonus(self, loss: Result, entropy: Tensor) -> Result:
         """As in SAC, the bonus grows while the entropy is below its target, and else shrinks."""
-        size, spread = self.spaces.actions.size, self.config.action_spread
-        target = (
-            spread * math.log(size) if self.spaces.actions.discrete else size * math.log(2 * spread)
-        )
-        bonus = stop_gradient(tf.exp(self.nets.log_bonus))
-        # This term is zero, and only its gradient counts.
-        steering = (self.nets.log_bonus - stop_gradient(self.nets.log_bonus)) * stop_gradient(
-            entropy - target
-        )
-        return Result(loss.value - bonus * entropy + bonus * steering, loss.metrics).logging(
-            entropy_bonus=bonus
-        )
+        actions, spread = self.spaces.actions, self.config.action_spread
+        if actions.discrete:
+            target = spread * math.log(actions.size)
+        else:
+            target = actions.size * math.log(2 * spread)
+        log_bonus = self.nets.log_bonus
+        bonus, excess = stop_gradient(tf.exp(log_bonus)), stop_gradient(entropy - target)
+        steering = (log_bonus - stop_gradient(log_bonus)) * excess  # Zero, but for its gradient.
+        total = loss.value - bonus * entropy + bonus * steering
+        return Result(total, loss.metrics).logging(entropy_bonus=bonus)
 
     def actor_objective(self, rollout: Rollout, noise: Noise) -> Result:
         """What the actor maximises at each start, as [N]. Eq. 6 makes it the largest V_h."""

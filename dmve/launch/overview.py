@@ -74,8 +74,8 @@ def estimate(
         seconds, basis = _seconds(configs, lambda _: measured), "the pace of these runs so far"
     else:
         reference, source = GPU_PACE if on_gpu else CPU_PACE
-        scale = reference / _workload(resolve())
-        seconds = _seconds(configs, lambda config: scale * _workload(config))
+        per_workload = reference / _workload(resolve())
+        seconds = _seconds(configs, lambda config: per_workload * _workload(config))
         basis = f"scaled from {source}; for yours, give --hours_per_million from `bench`"
     disk = _disk(configs, replays=at_once if drop_replay else len(configs))
     return (

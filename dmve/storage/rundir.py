@@ -3,15 +3,9 @@
 import contextlib
 import dataclasses
 import fcntl
-import hashlib
-import importlib.metadata
-import importlib.util
 import json
-import os
-import platform
 import shlex
 import shutil
-import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +13,6 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from dmve.config.imports import search_the_working_folder
 from dmve.config.options import parse_yaml
 from dmve.config.settings import OPTIONS, Config
 from dmve.config.settling import settle, settle_alone
@@ -28,19 +21,10 @@ from dmve.envs.spaces import Spaces
 from dmve.errors import DmveError
 from dmve.storage.atomic import atomic_write
 from dmve.storage.checkpoints import Checkpoints
+from dmve.storage.provenance import provenance, source_digest
 from dmve.storage.rows import latest_rows
 
 FORMAT = 1
-PACKAGES = (
-    "dmve",
-    "tensorflow",
-    "tensorflow-probability",
-    "numpy",
-    "dm_control",
-    "mujoco",
-    "gymnasium",
-    "ale-py",
-)
 # What a shell or a scheduler may put in a folder before the run starts.
 BYSTANDERS = (".*", "*.log", "*.out", "*.err", "*.txt", "lost+found")
 
@@ -125,7 +109,7 @@ class RunDir:
         """Whether the module of its `agent` is no longer as it was at the last start."""
         starts = self.record()["starts"] if self.exists() else []
         then = starts[-1].get("agent_source") if starts else None
-        return bool(then) and _source_digest(self.config().agent) not in (then, None)
+        return bool(then) and source_digest(self.config().agent) not in (then, None)
 
     def status(self) -> Status:
         if not self.exists():
@@ -224,8 +208,7 @@ class RunDir:
             "starts": [],
         }
         record |= self.record() if self._record.exists() else {}
-        agent = {"agent_source": digest} if (digest := _source_digest(config.agent)) else {}
-        record["starts"] = [*record["starts"], _provenance() | {"hardware": hardware} | agent]
+        record["starts"] = [*record["starts"], provenance(config.agent, hardware)]
         self._write_record(record | {"spaces": dataclasses.asdict(spaces)})
         left_out = {"logdir", *self._lacking()}
         settings = {name: getattr(config, name) for name in OPTIONS if name not in left_out}
@@ -266,35 +249,3 @@ def _try_lock(file: Any, kind: int, pause: float = 0) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def _provenance() -> dict[str, Any]:
-    versions = {"python": platform.python_version()}
-    for package in PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    return {"time": time.strftime("%FT%T%z"), "commit": _commit(), "versions": versions}
-
-
-def _source_digest(agent: str) -> str | None:
-    """Of the module that holds a user's class."""
-    if agent == "dmve:Agent":
-        return None
-    search_the_working_folder()
-    with contextlib.suppress(ImportError, ValueError, OSError):
-        spec = importlib.util.find_spec(agent.partition(":")[0])
-        if spec and spec.origin:
-            return hashlib.sha256(Path(spec.origin).read_bytes()).hexdigest()[:16]
-    return None
-
-
-def _commit() -> str | None:
-    checkout = Path(__file__).parents[2]
-    if os.path.exists(checkout / ".git") and shutil.which("git"):
-        command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40"]
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        # pip notes the commit of a package that it installs from git.
-        origin = importlib.metadata.distribution("dmve").read_text("direct_url.json")
-        return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
-    return None

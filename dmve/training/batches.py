@@ -31,10 +31,9 @@ class Batches:
 
         No episode is added before update `due`, so the batches up to there can be read ahead.
         """
-        # A place in replay's index, plus the episodes that it has dropped, counts from the first.
-        dropped = np.array(
-            Windows(np.array([episodes - len(self._replay)]), *np.zeros((2, 1), int))
-        )
+        # Replay counts from its oldest episode. Adding those dropped gives numbers that last.
+        dropped = np.zeros((len(Windows._fields), 1), int)
+        dropped[0] = episodes - len(self._replay)
         for ahead in range(number + len(self._ahead), min(number + BATCHES_AHEAD, due)):
             previous = self._ahead[-1][0] if self._ahead else self.last
             windows = self._windows(ahead, None if previous is None else previous - dropped)
