@@ -204,7 +204,7 @@ def test_a_module_in_the_working_folder_serves_sweep_eval_and_export(tmp_path, m
     options = WALK | dict(agent="idea:InverseVariance", agent_kwargs={"rollouts": 2}, steps=120)
     tools = ROOT / "tools.py"
     finish(start(tools, "sweep", **options))
-    (run,) = tmp_path.glob("logdir/*/*-agent_idea.InverseVariance-agent_kwargs_rollouts2/0")
+    (run,) = tmp_path.glob("logdir/*/*-agent_idea.InverseVariance-agent_kwargs_rollouts2-*/0")
     finish(start(tools, "eval", run, "--value_error", episodes=2, rollouts=2, outdir="errors"))
     with (tmp_path / "errors" / "value_error.csv").open() as file:
         bias = {r["estimate"]: r["value"] for r in csv.DictReader(file) if r["quantity"] == "bias"}

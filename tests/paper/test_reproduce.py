@@ -15,7 +15,7 @@ from dmve.paper.experiments import FINGER, HOPPER, WALKER, Arm
 @pytest.fixture(autouse=True)
 def no_provenance(monkeypatch):
     """Asking git for each of many made-up runs would take most of these tests' time."""
-    monkeypatch.setattr("dmve.storage.rundir._provenance", dict)
+    monkeypatch.setattr("dmve.storage.rundir.provenance", lambda *_: {})
 
 
 def plan(root, *flags):
