@@ -24,7 +24,7 @@ from dmve.errors import DmveError, exit_status
 
 def programs_file(root: Path, config: Config) -> Path:
     """Programs depend on the settings, and not on the seed or the number of steps."""
-    return root / f"{names.task_folder(config)}.{names.label(config)}.json.gz"
+    return root / f"{names.task_folder(config.task)}.{names.label(config)}.json.gz"
 
 
 class JaxPrograms:

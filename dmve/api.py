@@ -74,6 +74,7 @@ def episodes(run: str | Path) -> Iterator[Arrays]:
     """The training episodes in the latest checkpoint's replay, oldest first.
 
     Each has `action`, `reward`, `discount` and the observation's own keys, as upstream's do.
+    An observation's key that is taken becomes `observation/<key>`.
     """
     folder = RunDir(run)
     spaces = folder.spaces()
@@ -83,6 +84,6 @@ def episodes(run: str | Path) -> Iterator[Arrays]:
 
     def named(episode: Arrays) -> Arrays:
         parts = spaces.split_state(episode.pop("state")) if "state" in episode else {}
-        return parts | episode
+        return {f"observation/{k}" if k in episode else k: x for k, x in parts.items()} | episode
 
     return map(named, replay.episodes())

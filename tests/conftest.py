@@ -1,6 +1,13 @@
 import logging
+import os
 
+import hypothesis
 import pytest
+
+# The tests compare bits and start many processes at once. A GPU suits neither.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)

@@ -100,10 +100,10 @@ def test_a_scalar_weight_learns_under_muon_and_a_helper_may_resemble_a_method():
 
 def test_an_edited_module_is_reported(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
-    for text, reported in (("", False), ("", False), ("# Edited.", True)):
+    for text, reported in (("", False), ("# A comment.", False), ("x = 1", True)):
         (tmp_path / "edited.py").write_text(text)
         train_in_numpy(agent="edited:Idea", **WALK)
-        assert ("has been edited" in caplog.text) == reported
+        assert ("The code differs" in caplog.text) == reported
 
 
 def test_a_subclass_adds_a_network_a_loss_and_a_metric():
@@ -183,6 +183,13 @@ def test_value_errors_measure_the_runs_own_target(options, row):
     values, _ = estimator(learner)([{name: x[0, 0] for name, x in BATCH.items()}], KEY)
     np.testing.assert_allclose(values["target"], values[row] if row else 7, atol=1e-6)
     assert not np.allclose(values["target"], values["gap"])
+
+
+def test_value_errors_of_dmve_lambda_measure_lambda_returns():
+    learner = make_learner(method="dmve_lambda", horizon=2, top_k=2, disclam=0.5)
+    values, _ = estimator(learner)([{name: x[0, 0] for name, x in BATCH.items()}], KEY)
+    first, second = values["expansions"]
+    np.testing.assert_allclose(values["target"], 0.75 * first + 0.25 * second, atol=1e-5)
 
 
 @pytest.mark.slow

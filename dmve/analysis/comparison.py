@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from dmve.analysis.curves import Bins, Curve, published_bins, task_curves
+from dmve.analysis.curves import Curve, automatic_width, pool, published_spacing
 from dmve.analysis.readers import Results
-from dmve.analysis.runs import Baseline, Run, group, task_key, task_names, tell_apart
+from dmve.analysis.runs import Baseline, Run, group, tell_apart, without_copies
+from dmve.config.tasks import is_same_task, task_names
 from dmve.errors import DmveError
+from dmve.storage.sources import edited
 
 MAX_TASKS, MAX_METHODS = 100, 40
 
@@ -27,11 +29,12 @@ def compare(
 ) -> Comparison:
     names = task_names([run.task for run in results.runs] + [b.task for b in results.baselines])
     wanted = {name for spelling, name in names.items() if _matches_task(tasks, spelling)}
-    chosen = tell_apart(
+    chosen = without_copies(
         replace(run, task=names[run.task])
         for run in results.runs
         if names[run.task] in wanted and _matches(methods, run.method)
     )
+    chosen = tell_apart(chosen)
     notes = [*results.skipped, *_run_notes(chosen)]
     drawn = group((run for run in chosen if run.xs.size), lambda run: run.task)
     if not drawn:
@@ -43,9 +46,10 @@ def compare(
         )
     curves = []
     for _, runs in sorted(drawn.items()):
-        pooled, bins = task_curves(runs, width)
-        curves += pooled
-        notes += _binning_notes(runs, bins, width)
+        for _, seeds in sorted(group(runs, lambda run: run.label).items()):
+            automatic = automatic_width(seeds) if width is None else 0
+            curves.append(pool(seeds, width or automatic))
+            notes += _binning_notes(seeds, automatic, len(seeds) < len(runs))
     levels = [
         replace(baseline, task=names[baseline.task])
         for baseline in results.baselines
@@ -60,7 +64,7 @@ def _matches(patterns: Patterns, name: str) -> bool:
 
 
 def _matches_task(patterns: Patterns, task: str) -> bool:
-    return _matches(patterns, task) or task_key(task) in (task_key(p.pattern) for p in patterns)
+    return _matches(patterns, task) or any(is_same_task(task, p.pattern) for p in patterns)
 
 
 def _remedy(results: Results, chosen: Sequence[Run]) -> str:
@@ -78,6 +82,8 @@ def _run_notes(runs: Sequence[Run]) -> Iterator[str]:
         remarks = [(run.seed, remark) for run in seeds for remark in _remarks(run, seeds)]
         for remark, pairs in group(remarks, lambda pair: pair[1]).items():
             yield f"{task}, {label}, seed {' '.join(seed for seed, _ in pairs)}: {remark}"
+        if modules := edited(*(version for run in seeds for version in run.code)):
+            yield f"{task}, {label}: trained by differing code, in {', '.join(modules)}"
 
 
 def _remarks(run: Run, seeds: Sequence[Run]) -> Iterator[str]:
@@ -92,22 +98,12 @@ def _remarks(run: Run, seeds: Sequence[Run]) -> Iterator[str]:
         yield f"stops short of the longest seed's {end:,.10g}"
 
 
-def _binning_notes(runs: Sequence[Run], bins: Bins, asked: float | None) -> Iterator[str]:
-    widths = {
-        label: own.width
-        for label, seeds in group(runs, lambda run: run.label).items()
-        if (own := published_bins(seeds))
-    }
-    for label, width in widths.items():
-        if width == bins.width:
-            yield (
-                f"{label} was published in bins of {width:,.10g} steps. It keeps them, and "
-                f"unbinned curves beside it get the same{', whatever --bins says' if asked else ''}"
-            )
-        else:
-            yield (
-                f"{label} keeps its published bins of {width:,.10g} steps, so it looks about "
-                f"{(bins.width - width) / 2:,.10g} steps ahead of the curves in wider bins"
-            )
-    if not widths and asked is None and bins.width:
-        yield f"seeds were logged at different points, so bins of {bins.width:,.10g} are used"
+def _binning_notes(seeds: Sequence[Run], chosen: float, beside_others: bool) -> Iterator[str]:
+    label = seeds[0].label
+    if chosen:
+        yield f"{label} was logged at uneven points, so bins of {chosen:,.10g} are used"
+    if beside_others and (spacing := published_spacing(seeds)):
+        yield (
+            f"{label} has a published point every {spacing:,.10g} steps. If each is the mean of "
+            f"the steps before it, as Dreamer's are, the curve lags by {spacing / 2:,.10g}"
+        )

@@ -2,29 +2,17 @@
 
 import csv
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from dmve.analysis.runs import STEP, Run, group
+from dmve.analysis.runs import STEP, Run
 
 AUTOMATIC_BINS = 50
-
-
-@dataclass(frozen=True)
-class Bins:
-    """Intervals (end - width, end], one of which ends at `origin`. Width 0 leaves points be."""
-
-    width: float = 0
-    origin: float = 0
-
-    def ends(self, xs: np.ndarray) -> np.ndarray:
-        if not self.width:
-            return xs
-        # Without the rounding, 2.1 / 0.3 would be just above 7 and fall in the next bin.
-        return self.origin + self.width * np.ceil(np.round((xs - self.origin) / self.width, 9))
+FORMULA = re.compile(r"'*\s*[=+@-]")
 
 
 @dataclass(frozen=True)
@@ -38,49 +26,49 @@ class Curve:
     seeds: np.ndarray  # How many seeds have a value at each x.
 
 
-def pool(runs: Sequence[Run], bins: Bins) -> Curve:
-    """The curve of one method's seeds. Each counts once in a bin, however many points it has."""
-    per_seed = [_moments(bins.ends(run.xs), run.ys)[:2] for run in runs]
-    xs, ys = np.concatenate(per_seed, axis=1)
-    return Curve(runs[0].task, runs[0].method, runs[0].label, *_moments(xs, ys))
+def pool(runs: Sequence[Run], width: float = 0) -> Curve:
+    """The curve of one method's seeds. Each counts once in a bin, however many points it has.
+
+    A bin is (end - width, end], and its point stands at the mean x of what it holds.
+    """
+    per_seed = []
+    for run in runs:
+        xs, ys, *_ = _moments(run.xs, run.xs, run.ys)
+        # Without the rounding, 2.1 / 0.3 would be just above 7 and fall in the next bin.
+        bins = np.ceil(np.round(xs / width, 9)) if width else xs
+        per_seed.append([np.unique(bins), *_moments(bins, xs, ys)[:2]])
+    first = runs[0]
+    return Curve(first.task, first.method, first.label, *_moments(*np.concatenate(per_seed, 1)))
 
 
-def _moments(xs: np.ndarray, ys: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each distinct x, with the mean, the standard deviation and the count of its ys."""
-    distinct, index, count = np.unique(xs, return_inverse=True, return_counts=True)
-    mean = np.bincount(index, ys) / count
-    return distinct, mean, np.sqrt(np.bincount(index, (ys - mean[index]) ** 2) / count), count
+def _moments(bins: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each bin the mean x, and the mean, the standard deviation and the count of its ys."""
+    _, first, index, count = np.unique(bins, True, True, True)
+
+    def mean(values: np.ndarray) -> np.ndarray:  # Equal values keep their last digit this way.
+        return values[first] + np.bincount(index, values - values[first][index]) / count
+
+    return mean(xs), mean(ys), np.sqrt(mean((ys - mean(ys)[index]) ** 2)), count
 
 
-def task_curves(runs: Sequence[Run], width: float | None) -> tuple[list[Curve], Bins]:
-    """One task's curves, and the bins given to those that were not published in bins."""
-    methods = group(runs, lambda run: run.label)
-    own = {label: bins for label, seeds in methods.items() if (bins := published_bins(seeds))}
-    if own:
-        shared = max(own.values(), key=lambda bins: bins.width)
-    else:
-        shared = Bins(automatic_width(list(methods.values())) if width is None else width)
-    labels = sorted(methods)
-    return [pool(methods[name], Bins() if name in own else shared) for name in labels], shared
-
-
-def published_bins(seeds: Sequence[Run]) -> Bins | None:
-    """The bins of a published series whose points fill one even grid, but for a few holes."""
+def published_spacing(seeds: Sequence[Run]) -> float:
+    """That of a published series whose points fill one even grid, but for a few holes. Else 0."""
     gaps = np.concatenate([np.diff(run.xs) for run in seeds])
     if not (seeds[0].published and gaps.size and gaps.min() > 0):
-        return None
-    bins = Bins(gaps.min(), seeds[0].xs[0])
-    on_grid = all(np.array_equal(bins.ends(run.xs), run.xs) for run in seeds)
-    return bins if on_grid and gaps.mean() < 1.5 * bins.width else None
-
-
-def automatic_width(methods: Sequence[Sequence[Run]]) -> float:
-    """No bins where seeds share their xs; otherwise a round width that lets them be averaged."""
-    if all(_share_xs(seeds) for seeds in methods):
         return 0
-    points = [np.unique(run.xs) for seeds in methods for run in seeds]
-    spacing = max((np.median(np.diff(xs)) for xs in points if xs.size > 1), default=0)
-    least = max(spacing, max(np.abs(xs).max() for xs in points) / AUTOMATIC_BINS)
+    on_grid = not any(((run.xs - seeds[0].xs[0]) % gaps.min()).any() for run in seeds)
+    return gaps.min() if on_grid and gaps.mean() < 1.5 * gaps.min() else 0
+
+
+def automatic_width(seeds: Sequence[Run]) -> float:
+    """No bins where seeds share evenly spread xs; otherwise a round width that averages them."""
+    gaps = np.concatenate([np.diff(np.unique(run.xs)) for run in seeds])
+    # Episodes of parallel environments end in bursts, and each is a point of its own.
+    in_bursts = gaps.size > AUTOMATIC_BINS and gaps.mean() > 2 * np.median(gaps)
+    if published_spacing(seeds) or (_share_xs(seeds) and not in_bursts):
+        return 0
+    spacing = np.median(gaps) if gaps.size else 0
+    least = max(spacing, max(np.abs(run.xs).max() for run in seeds) / AUTOMATIC_BINS)
     decade = 10.0 ** math.floor(math.log10(least))
     return next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= least)
 
@@ -102,4 +90,8 @@ def write_csv(curves: Iterable[Curve], path: Path, xaxis: str = STEP) -> None:
 
 def as_text(cell: str) -> str:
     """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return f"'{cell}" if FORMULA.match(cell) else cell
+
+
+def from_text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterable
 from pathlib import Path
 
-from dmve.analysis.curves import Bins, as_text, pool
+from dmve.analysis.curves import as_text, pool
 from dmve.analysis.runs import Run
 from dmve.config.names import command
 from dmve.storage.rundir import RunDir
@@ -16,7 +16,7 @@ def write_table(runs: Iterable[Run], path: Path, xaxis: str, yaxis: str) -> None
     """A seed's values at one x are averaged. Its origin stands in its first row only."""
     rows = [["task", "method", "seed", as_text(xaxis), as_text(yaxis), *ORIGIN]]
     for run in runs:
-        curve, origin = pool([run], Bins()), _origin(run.folder)
+        curve, origin = pool([run]), _origin(run.folder)
         for x, y in zip(curve.xs, curve.mean, strict=True):
             names = map(as_text, (run.task, run.label, run.seed))
             rows.append([*names, f"{x:.12g}", f"{y:.6g}", *map(as_text, origin)])

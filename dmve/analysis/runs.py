@@ -1,8 +1,7 @@
 """What the readers return, and the names under which runs may be compared."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -30,6 +29,7 @@ class Run:
     variant: str = ""  # What sets it apart from other runs that have the same method name.
     notes: tuple[str, ...] = ()
     folder: Path | None = None
+    code: Sequence[Mapping[str, str]] = ()  # The digests of its modules at each start.
 
     @property
     def label(self) -> str:
@@ -68,26 +68,33 @@ def survivors(steps: np.ndarray) -> np.ndarray:
     return steps < earliest_later
 
 
-def task_key(name: str) -> str:
-    """The same for every spelling of a task: dmc_cup_catch, Ball In Cup Catch, cup-catch."""
-    words = re.sub(r"[\W_]+", " ", name.lower()).strip()
-    words = re.sub(r"^gym ", "", words)
-    words = re.sub(r"^(dmc|dm control|atari|ale) (.*?)( v\d+)?$", r"\2", words)
-    return re.sub(r"noframeskipv\d$", "", words.replace(" ", "")).replace("ballincup", "cup")
+def without_copies(runs: Iterable[Run]) -> list[Run]:
+    """One run for each that was copied, finished or not. Its notes name the copies."""
+    kept = []
+    for namesakes in group(runs, lambda run: (run.task, run.method, run.seed)).values():
+        originals: list[Run] = []
+        for run in sorted(namesakes, key=lambda run: -run.xs.size):
+            index = next((i for i, x in enumerate(originals) if _is_copy(run, x)), None)
+            if index is None:
+                originals.append(run)
+            else:
+                note = f"{run.folder or run.source} repeats it, and is not counted"
+                originals[index] = replace(originals[index], notes=(*originals[index].notes, note))
+        kept += originals
+    return kept
 
 
-def task_names(spellings: Iterable[str]) -> dict[str, str]:
-    """Each spelling's common name: the one in the style of --task, if there is one."""
-
-    def rank(name: str) -> tuple[bool, str]:
-        return not name.startswith(("dmc_", "atari_", "gym_")), name
-
-    tasks = group(set(spellings), task_key).values()
-    return {name: min(names, key=rank) for names in tasks for name in names}
+def _is_copy(run: Run, original: Run) -> bool:
+    size = run.xs.size
+    return (
+        size > 0
+        and (run.source, run.settings) == (original.source, original.settings)
+        and np.array_equal([run.xs, run.ys], [original.xs[:size], original.ys[:size]])
+    )
 
 
 def tell_apart(runs: Iterable[Run]) -> list[Run]:
-    """Give runs that share a method name, but not a source or settings, different labels."""
+    """Give runs that share a task and a method name, but not a source or settings, other labels."""
     result = []
     for namesakes in group(runs, lambda run: run.method).values():
         sources = _source_names(namesakes)
@@ -103,9 +110,9 @@ def tell_apart(runs: Iterable[Run]) -> list[Run]:
 
 
 def _source_names(runs: list[Run]) -> dict[Path, list[str]]:
-    """Nothing for a lone source; otherwise the shortest end of each path that is unique."""
+    """Nothing if each task has one source; otherwise the shortest unique end of each path."""
     sources = {run.source for run in runs}
-    if len(sources) == 1:
+    if len({(run.task, run.source) for run in runs}) == len({run.task for run in runs}):
         return {source: [] for source in sources}
     length = 1
     while len({source.parts[-length:] for source in sources}) < len(sources):

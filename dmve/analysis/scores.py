@@ -5,23 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dmve.analysis.curves import Bins, pool
+from dmve.analysis.curves import pool
 from dmve.analysis.runs import Run, group
 from dmve.analysis.statistics import Interval, difference_interval, mean_interval
-from dmve.analysis.text_table import aligned
+from dmve.text import aligned
 
 
 def mean_between(run: Run, low: float, high: float) -> float | None:
     """A seed's score: the mean of its curve from `low` to `high`, if it has points there."""
-    curve = pool([run], Bins())
+    curve = pool([run])
     within = (low <= curve.xs) & (curve.xs <= high)
     return float(curve.mean[within].mean()) if within.any() else None
 
 
 def score(run: Run, low: float, high: float) -> float | None:
-    """The same, unless the run stops short of `high`."""
+    """The same, unless the run stops short of `high` by its longest gap there, or more."""
     xs = np.unique(run.xs)
-    spacing = np.median(np.diff(xs)) if xs.size > 1 else 0
+    spacing = np.diff(xs)[xs[1:] >= low].max(initial=0)
     return None if xs[-1] < high and xs[-1] + spacing <= high else mean_between(run, low, high)
 
 

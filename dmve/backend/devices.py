@@ -8,8 +8,13 @@ import re
 import sys
 from pathlib import Path
 
+from dmve.backend.nvidia import ON_THE_CPU
 from dmve.backend.runtime import load_tensorflow
 from dmve.config.settings import Config
+from dmve.errors import DmveError
+
+# The LLVM in TensorFlow 2.22 aborts the process on these, and even `--jit False` compiles kernels.
+UNSUPPORTED_CAPABILITIES = {(10, 0), (10, 3), (12, 1)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +22,10 @@ class Hardware:
     device: str
     dtype: str
     xla: bool
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device.startswith("CPU")
 
     def __str__(self) -> str:
         return f"{self.device}, {self.dtype}, {'XLA' if self.xla else 'no XLA'}"
@@ -62,5 +71,12 @@ def detect(config: Config) -> Hardware:
             tf.config.experimental.set_memory_growth(gpus[0], config.gpu_growth)
         details = tf.config.experimental.get_device_details(gpus[0])
         device, capability = details.get("device_name", "GPU"), details.get("compute_capability")
+        if capability in UNSUPPORTED_CAPABILITIES:
+            raise DmveError(
+                f"TensorFlow {tf.__version__} cannot compile for the {device}, whose compute "
+                f"capability is {capability[0]}.{capability[1]}. Use another GPU. {ON_THE_CPU}"
+            )
     dtype = choose_dtype(config.precision, capability, cpu_has_bfloat16())
+    if gpus and dtype == "float32":  # Products would otherwise keep 10 bits of the 23.
+        tf.config.experimental.enable_tensor_float_32_execution(False)
     return Hardware(device, dtype, bool(gpus) if config.jit == "auto" else bool(config.jit))

@@ -11,7 +11,7 @@ from dmve.backend.agents import agent_class
 from dmve.backend.devices import Hardware
 from dmve.backend.kernels import Kernels, Tensor, Tensors, float32
 from dmve.backend.layers import Layers
-from dmve.backend.runtime import no_garbage_collection
+from dmve.backend.runtime import tracing
 from dmve.backend.weights import UPSTREAM_NAMES, Layout, Weight
 from dmve.config.settings import Config
 from dmve.distributions import Noise
@@ -55,7 +55,7 @@ class TensorFlowPrograms:
                 raise DmveError(f"{self.config.agent} has two weights named {name}. Rename one.")
             return tf.zeros(weight.shape)
 
-        with tf.Graph().as_default():
+        with tf.Graph().as_default(), tracing(self):
             self._agent_class(Layers(self.config, self.spaces, self.kernels, declare), {})
         return Layout(declared)
 
@@ -65,7 +65,7 @@ class TensorFlowPrograms:
         kind = name, *((x.dtype, *x.shape) for x in inputs)
         try:
             if kind not in self._traced:
-                with no_garbage_collection():
+                with tracing(self):
                     tensors = tf.nest.pack_sequence_as(arguments, inputs)
                     self._traced[kind] = self.compiled[name].get_concrete_function(*tensors)
             traced = self._traced[kind]

@@ -4,13 +4,17 @@ import contextlib
 import gc
 import os
 import sys
+import weakref
 from collections.abc import Iterator
 from types import ModuleType
+
+from dmve.backend.nvidia import prepare_xla
 
 
 def load_tensorflow() -> ModuleType:
     if "tensorflow_probability" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        prepare_xla()
         is_ours = "tensorflow" not in sys.modules
         with _silent_stderr(), _hidden("keras", "jax"), no_garbage_collection():
             import tensorflow as tf
@@ -20,6 +24,20 @@ def load_tensorflow() -> ModuleType:
             tf.config.list_physical_devices()
             import tensorflow_probability  # noqa: F401
     return sys.modules["tensorflow"]
+
+
+@contextlib.contextmanager
+def tracing(owner: object) -> Iterator[None]:
+    """TensorFlow keeps each custom gradient, and so its graph, for good. These go with `owner`."""
+    from tensorflow.python.framework.ops import gradient_registry
+
+    registry = gradient_registry._registry
+    before = set(registry)
+    with no_garbage_collection():
+        yield
+    for name in registry.keys() - before:
+        if name.startswith("CustomGradient-"):
+            weakref.finalize(owner, registry.pop, name, None)
 
 
 @contextlib.contextmanager

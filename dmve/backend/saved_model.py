@@ -30,5 +30,24 @@ def save(programs: Any, model: dict, blank_memory: dict, folder: Path) -> None:
     module.step = tf.function(
         step, [observation, memory], autograph=False, jit_compile=programs.policy_xla
     )
+    module.action_repeat = tf.Variable(programs.config.action_repeat, trainable=False)
+
+    def flat_step(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        seen = {name: inputs[name] for name in observation}
+        action, kept = module.step(seen, {name: inputs[f"memory_{name}"] for name in memory})
+        return _flat(kept) | {"action": action, "action_repeat": module.action_repeat.value()}
+
+    def signature(function: Any, specs: dict) -> Any:
+        return tf.function(function, autograph=False).get_concrete_function(**specs)
+
+    # Servers and converters take flat tensors by name.
+    signatures = {
+        "serving_default": signature(flat_step, observation | _flat(memory)),
+        "reset": signature(lambda seed: _flat(reset(seed)), {"seed": tf.TensorSpec([], tf.int32)}),
+    }
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(folder), options=options)
+    tf.saved_model.save(module, str(folder), signatures, options)
+
+
+def _flat(memory: dict) -> dict:
+    return {f"memory_{name}": value for name, value in memory.items()}

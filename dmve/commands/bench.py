@@ -52,7 +52,7 @@ def main(argv: list[str], make_programs: "ProgramMaker | None" = None) -> None:
         workers.started(config.for_collection(), config.envs) as environments,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        spaces, renderer = environments[0].call("describe")
+        spaces, renderer, *_ = workers.opened(config, environments)
         config = settle(config, spaces.actions.discrete)
         keep_freed_memory(config)
         programs = (make_programs or tensorflow_programs)(config, spaces)
@@ -77,7 +77,7 @@ def main(argv: list[str], make_programs: "ProgramMaker | None" = None) -> None:
         batch = sample()
         updates(1)
         _show("Start to first update", time.perf_counter() - began, "s")
-        block = 1 if programs.hardware.device.startswith("CPU") else 50
+        block = 1 if programs.hardware.is_cpu else 50
         update = seconds_per_call(lambda: updates(block), budget) / block
         _show("Update", 1e3 * update, "ms")
         _show("Sampling a batch", 1e3 * (sampling := seconds_per_call(sample, budget / 10)), "ms")

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dmve.config import flags, names
+from dmve.text import readable
 
 if TYPE_CHECKING:
     from dmve.envs.spaces import Arrays
@@ -41,6 +42,7 @@ def main(argv: list[str]) -> None:
     run = RunDir(args.run)
     default = names.folder(run.config(), "evals") / args.checkpoint  # Refuses what is no run.
     outdir = args.outdir or default
+    run.warn_of_edits()
     saved = run.checkpoints.load_model(args.checkpoint)
     if args.value_error:
         _value_error(run, saved, outdir, args.episodes or 32, args.rollouts, args.seed)
@@ -81,7 +83,7 @@ def _score(run: "RunDir", saved: "Model", outdir: Path, count: int, filmed: int,
     returns: list[float] = []
     frames: list[Any] = []
     with workers.started(config, 1, filmed=filmed > 0) as (worker,):
-        run.require_spaces(spaces := worker.call("describe")[0])
+        run.require_spaces(spaces := worker.call("describe").spaces)
         learner = Learner.of(config, spaces, saved)
 
         def watch(row: "Arrays") -> None:
@@ -96,13 +98,13 @@ def _score(run: "RunDir", saved: "Model", outdir: Path, count: int, filmed: int,
         for number in range(count):
             frames.clear()
             returns.append(evaluation_episode(learner, worker, (seed, number), watch).total_reward)
-            print(f"Episode {number + 1}: return {returns[-1]:.1f}")
+            print(f"Episode {number + 1}: return {readable(returns[-1])}")
             if frames and frames[0] is not None:
                 outdir.mkdir(parents=True, exist_ok=True)
                 videos.write(outdir / f"episode{number + 1}.gif", frames)
 
     if filmed:
         print(f"Videos are in {outdir}." if outdir.exists() else "The environment does not render.")
-    mean, low, high = mean_interval(returns)
-    interval = f", 95% interval {low:.1f} to {high:.1f}" if count > 1 else ""
-    print(f"Mean return of {count} episodes: {mean:.1f}{interval}")
+    mean, low, high = map(readable, mean_interval(returns))
+    interval = f", 95% interval {low} to {high}" if count > 1 else ""
+    print(f"Mean return of {count} episodes: {mean}{interval}")

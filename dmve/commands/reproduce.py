@@ -8,10 +8,10 @@ import argparse
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dmve.analysis.runs import task_key
 from dmve.commands import sweep
 from dmve.config import flags
 from dmve.config.settings import OPTIONS
+from dmve.config.tasks import task_key
 from dmve.errors import DmveError
 from dmve.launch.jobs import check_count, make_job
 from dmve.paper import experiments
@@ -75,9 +75,13 @@ def plan(args: argparse.Namespace) -> Study:
     return Study([figure for figure in figures if jobs.keys() & figure.arms], jobs)
 
 
+def _task(name: str) -> str:
+    return task_key(name)[1]
+
+
 def _choose(arms: list[Arm], choices: Mapping[str, Sequence[str]]) -> list[Arm]:
     for name, values in choices.items():
-        key = task_key if name == "task" else str.lower
+        key = _task if name == "task" else str.lower
         known = dict.fromkeys(str(getattr(arm, name)) for arm in arms)
         if unknown := [value for value in values if key(value) not in map(key, known)]:
             raise DmveError(

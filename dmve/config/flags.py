@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from dmve.config.options import Count, Number, Option
-from dmve.config.settings import OPTIONS, SUITES
+from dmve.config.settings import OPTIONS
 from dmve.config.stacking import preset_names, presets
+from dmve.config.tasks import SUITES
 from dmve.errors import DmveError, nearest
 
 HUGE = 1e15

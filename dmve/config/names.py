@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,24 +32,28 @@ def label(config: Config) -> str:
     return text if len(text) <= 120 else f"{text[:110]}-{_digest(text)}"
 
 
-def task_folder(config: Config) -> str:
-    return re.sub(r"[^\w.-]", "-", config.task)
+def task_folder(task: str) -> str:
+    return re.sub(r"[^\w.-]", "-", task)
 
 
 def folder(config: Config, root: str | Path = "logdir") -> Path:
     if config.logdir:
         return Path(config.logdir).expanduser()
-    return Path(root, task_folder(config), label(config), str(config.seed))
+    return Path(root, task_folder(config.task), label(config), str(config.seed))
 
 
 def command(config: Config) -> str:
     """A shell command that trains with these settings."""
-    words = ["python", "train.py", *(["--configs", *config.configs] if config.configs else [])]
     always = {name: getattr(config, name) for name in ("task", "method", "seed", "steps")}
-    for name, value in (always | changes(config)).items():
+    return shlex.join(["python", "train.py", *flags(config.configs, always | changes(config))])
+
+
+def flags(presets: Sequence[str], values: Mapping[str, Any]) -> list[str]:
+    words = ["--configs", *presets] if presets else []
+    for name, value in values.items():
         text = json.dumps(value) if isinstance(value, dict) else str(value)
         words += [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
-    return shlex.join(words)
+    return words
 
 
 def _short(name: str, value: Any) -> str:

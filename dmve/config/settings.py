@@ -6,7 +6,6 @@ from typing import Any
 
 from dmve.config.options import Choice, ClassName, Count, Mapping, Number, Option
 
-SUITES = ("dmc", "gym", "atari")
 ACTIVATIONS = ("elu", "relu", "swish", "leaky_relu")
 METHODS = ("dmve", "mve_li", "dreamer", "dmve_lambda", "planet")
 EXPLORATIONS = ("auto", "additive_gaussian", "epsilon_greedy", "completely_random")

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from dmve.config.options import MAX_YAML_BYTES, Choice, parse_yaml
-from dmve.config.settings import OPTIONS, SUITES, Config
+from dmve.config.settings import OPTIONS, Config
+from dmve.config.tasks import SUITES, blocks_for, is_block
 from dmve.errors import DmveError, nearest
 
 MAX_BATCH_FRAMES = 65_536
@@ -39,7 +40,7 @@ def preset_names() -> str:
 
 def completed(values: dict[str, Any]) -> dict[str, Any]:
     """A run's own config.yaml has all the settings of its day. Later ones get their old value."""
-    is_a_runs = values.keys() >= OPTIONS.keys() - FORMER_VALUES.keys() - {"logdir"}
+    is_a_runs = {"configs", "task", "seed"} <= values.keys() and len(values) > len(OPTIONS) / 2
     return FORMER_VALUES | values if is_a_runs else values
 
 
@@ -67,10 +68,6 @@ def _convert(layer: Any) -> dict[str, Any]:
     return values
 
 
-def _is_block(key: Any) -> bool:
-    return str(key).partition("_")[0] in SUITES
-
-
 def stack(sources: Sequence[str | dict[str, Any]]) -> Config:
     layers, used = [presets()["defaults"]], []
     for source in sources:
@@ -81,14 +78,14 @@ def stack(sources: Sequence[str | dict[str, Any]]) -> Config:
             layers.append(presets()[used[-1]])
         layers.append(layer)
 
-    common = [_convert({k: v for k, v in layer.items() if not _is_block(k)}) for layer in layers]
+    common = [_convert({k: v for k, v in layer.items() if not is_block(k)}) for layer in layers]
     task = [values["task"] for values in common if "task" in values][-1]
     settings: dict[str, Any] = {}
     for layer, values in zip(layers, common, strict=True):
         settings |= values
-        for prefix in sorted(filter(_is_block, layer)):  # A suite sorts before its tasks.
-            block = _convert(layer[prefix])
-            settings |= block if f"{task}_".startswith(f"{prefix}_") else {}
+        blocks = {name: _convert(block) for name, block in layer.items() if is_block(name)}
+        for name in blocks_for(task, blocks):
+            settings |= blocks[name]
     return Config(configs=tuple(used), **settings)
 
 

@@ -1,9 +1,7 @@
 """How the study is compiled. Kernels allocate nothing and release the GIL, so threads run them."""
 
-import hashlib
 import inspect
 from collections.abc import Callable
-from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -22,10 +20,8 @@ double = cast(Callable[[float], float], np.float64)
 signed = cast(Callable[[Any], int], np.int64)
 unsigned = cast(Callable[[int], int], np.uint64)
 
-# Numba notices edits to a kernel's own file only, and ours call into several.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_VERSION = hashlib.sha256(_SOURCES).hexdigest()[:12]
-numba.config.CACHE_DIR = str(cache_folder() / "kernels" / _VERSION)  # type: ignore[attr-defined]
+# Numba's own cache notices edits to a kernel's own file only, and ours call into several.
+numba.config.CACHE_DIR = str(cache_folder() / "kernels")  # type: ignore[attr-defined]
 
 _OPTIONS: dict[str, Any] = {
     "_nrt": False,  # Counting references to arrays would cost more than a Q update.

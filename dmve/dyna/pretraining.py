@@ -18,7 +18,6 @@ from dmve.dyna.workers import Workers
 from dmve.errors import DmveError
 from dmve.storage.atomic import atomic_write
 
-VERSION = 1  # Raise it when the training changes, to retire cached networks.
 LEARNING_RATE = 1e-4
 FEATURES, DQN_BATCH, DQN_REPLAY, TARGET_REFRESH = 32, 32, 10_000, 100
 MEMBERS, MODEL_HIDDEN, MODEL_BATCH, MODEL_TRANSITIONS = 6, 512, 256, 1_000_000
@@ -52,7 +51,7 @@ class _Training(NamedTuple):
 def pretrained(recipe: Recipe, folder: Path, workers: Workers) -> Pretrained:
     """Trains the networks, unless `folder` has them."""
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"cartpole-v{VERSION}-{'-'.join(map(str, recipe))}.npz"
+    path = folder / f"cartpole-{'-'.join(map(str, recipe))}.npz"
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             networks = _pretrain(recipe, workers)

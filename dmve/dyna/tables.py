@@ -10,9 +10,9 @@ from typing import Any
 
 from dmve.analysis.runs import group
 from dmve.analysis.statistics import Interval, difference_interval, mean_interval
-from dmve.analysis.text_table import aligned
 from dmve.dyna.options import SCORE_EVERY
 from dmve.dyna.study import Results, Trial
+from dmve.text import aligned
 
 TRIAL_COLUMNS = {
     "gridworld": ["agent", "side", "length", "step_size"],

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dmve.config.settings import Config
+from dmve.config.tasks import atari_games
 from dmve.envs.spaces import Actions, Part, Spaces
 from dmve.errors import DmveError, nearest
 
@@ -11,13 +12,13 @@ MAX_NOOPS = 30
 
 class Atari:
     renderer = "the emulator's own"
+    modules = ()
+    declares_its_end = True
 
     def __init__(self, config: Config):
-        try:
-            import ale_py
-        except ImportError:
-            raise DmveError("Atari needs ale-py. Run `pip install ale-py`.") from None
-        games = {f"atari_{game}": game for game in ale_py.roms.get_all_rom_ids()}
+        games = atari_games()
+        import ale_py
+
         if config.task not in games:
             raise DmveError(f"Unknown task {config.task!r}. {nearest(config.task, games)}")
         if config.obs not in ("auto", "image"):

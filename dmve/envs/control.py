@@ -1,35 +1,32 @@
 """The DeepMind Control Suite."""
 
-import ctypes.util
 import importlib
+import importlib.util
 import logging
 import os
-import sys
 import warnings
 from typing import Any
 
 import numpy as np
 
 from dmve.config.settings import Config
+from dmve.config.tasks import CONTROL_SUITE
+from dmve.envs import gl
 from dmve.envs.simulator import SimulationError
 from dmve.envs.spaces import IMAGE_SHAPE, Actions, Part, Spaces
 from dmve.errors import DmveError, nearest
 
-GL_REMEDY = (
-    "Install Mesa's EGL (`apt-get install libegl1 libopengl0 libgl1-mesa-dri`, which ./run does "
-    "for you), set MUJOCO_GL to a backend that works here (egl, osmesa, glfw), or use --obs state."
-)
-
 
 class ControlSuite:
+    modules = ()
+
     def __init__(self, config: Config, filmed: bool):
-        self._sees_image = config.obs != "state"
-        suite = _import_suite(self._sees_image or filmed)
-        tasks = {f"dmc_{domain}_{task}": (domain, task) for domain, task in suite.ALL_TASKS}
-        tasks["dmc_cup_catch"] = tasks["dmc_ball_in_cup_catch"]  # Upstream's spelling.
-        if config.task not in tasks:
-            raise DmveError(f"Unknown task {config.task!r}. {nearest(config.task, tasks)}")
-        domain, task = tasks[config.task]
+        if config.task not in CONTROL_SUITE:
+            raise DmveError(f"Unknown task {config.task!r}. {nearest(config.task, CONTROL_SUITE)}")
+        domain, task = CONTROL_SUITE[config.task]
+        self._sees_image, self.declares_its_end = config.obs != "state", domain != "lqr"
+        needs_gl = self._sees_image or filmed or task == "escape"  # It draws its terrain at reset.
+        suite = _import_suite(needs_gl)
         options = {"random": config.seed} | ({"time_limit": np.inf} if config.time_limit else {})
         try:
             self._env = suite.load(domain, task, options | config.env_kwargs)
@@ -44,7 +41,7 @@ class ControlSuite:
             sees_state=config.obs != "image",
         )
         self._camera, self.renderer = None, "no rendering"
-        if self._sees_image or filmed:
+        if needs_gl:
             self._open_camera(2 if domain == "quadruped" else 0, fast=config.render == "fast")
 
     def _open_camera(self, camera_id: int, fast: bool) -> None:
@@ -59,12 +56,13 @@ class ControlSuite:
         try:
             camera_id = min(camera_id, physics.model.ncam - 1)
             self._camera = mujoco.Camera(physics, *IMAGE_SHAPE[:2], camera_id)
-            self.render()
+            self._camera.render()
+            with physics.contexts.gl.make_current() as context:
+                name = context.call(gl.renderer_name)
         except Exception as error:  # Each GL backend has its own ways to fail.
-            raise DmveError(f"MuJoCo cannot render ({error}). {GL_REMEDY}") from None
-        self.renderer = (
-            f"{os.environ.get('MUJOCO_GL', 'glfw')}, {'fast' if fast else 'exact'} pixels"
-        )
+            raise gl.failure(error) from None
+        backend = os.environ.get("MUJOCO_GL", "glfw")
+        self.renderer = f"{name} through {backend}, {'fast' if fast else 'exact'} pixels"
 
     def reset(self, seed: int) -> None:
         self.reseed(seed)
@@ -86,7 +84,11 @@ class ControlSuite:
             raise SimulationError(str(error)) from None
 
     def observe(self) -> dict[str, Any]:
-        return self._timestep.observation | ({"image": self.render()} if self._sees_image else {})
+        if not self._sees_image:
+            return self._timestep.observation
+        if (image := self.render()) is None or not image.any():  # Every scene has light.
+            raise DmveError("Its frames have turned black, as when a GL driver fails.")
+        return self._timestep.observation | {"image": image}
 
     def render(self) -> np.ndarray | None:
         return self._camera and self._camera.render().copy()
@@ -96,21 +98,20 @@ class ControlSuite:
 
 
 def _import_suite(renders: bool) -> Any:
-    """dm_control chooses its GL backend on import. Left alone, it would look for a display."""
-    if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
-        if ctypes.util.find_library("EGL"):
-            os.environ["MUJOCO_GL"] = "egl"
-        elif ctypes.util.find_library("OSMesa"):
-            os.environ["MUJOCO_GL"] = "osmesa"
-        elif renders:
-            raise DmveError(f"There is no GL library to render with. {GL_REMEDY}")
-        else:
-            os.environ["MUJOCO_GL"] = "off"
+    """dm_control chooses its GL backend on import."""
+    if not importlib.util.find_spec("dm_control"):
+        raise DmveError(
+            "On Python 3.13, pip cannot build a part of dm_control that is not used here. Install "
+            "the rest with `pip install --no-deps dm_control==1.0.54`."
+        )
+    if not gl.choose_backend():
+        if renders:
+            raise gl.failure("there is no GL library")
+        os.environ["MUJOCO_GL"] = "off"
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), gl.on_our_gpu():
             suite = importlib.import_module("dm_control.suite")
     except Exception as error:
-        backend = os.environ.get("MUJOCO_GL")
-        raise DmveError(f"MuJoCo cannot load GL backend {backend} ({error}). {GL_REMEDY}") from None
+        raise gl.failure(f"{os.environ.get('MUJOCO_GL')} does not load: {error}") from None
     logging.getLogger("absl").setLevel(logging.ERROR)  # Physics errors are reported once, by us.
     return suite

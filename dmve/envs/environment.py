@@ -1,14 +1,24 @@
 """What all suites share: action repeat, the time limit, and rows as replay stores them."""
 
-import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dmve.config.settings import Config
 from dmve.envs.simulator import Factory, Simulator
-from dmve.envs.spaces import Arrays, Spaces
+from dmve.envs.spaces import LARGEST, Arrays, Spaces
 from dmve.errors import DmveError
+
+MAX_EPISODE_DECISIONS = 120_000  # An episode is held in memory until it ends, so it is cut here.
+MAX_BLANK_FRAMES = 50
+
+
+class Description(NamedTuple):
+    spaces: Spaces
+    renderer: str
+    modules: Sequence[str]
+    declares_its_end: bool
 
 
 class Transition(NamedTuple):
@@ -17,11 +27,30 @@ class Transition(NamedTuple):
     done: bool
 
 
+class BlankFrames:
+    """Notices a camera that has died. A task may go dark too, but not through a reset."""
+
+    def __init__(self) -> None:
+        self._has_seen, self._colour, self._count, self._was_reset = False, b"", 0, False
+
+    def check(self, image: np.ndarray, is_first: bool) -> None:
+        pixels = image.tobytes()
+        colour = pixels[:3] if pixels[3:] == pixels[:-3] else b""
+        if not colour or colour != self._colour:
+            self._colour, self._count, self._was_reset = colour, 0, False
+        self._has_seen |= not colour
+        self._count, self._was_reset = self._count + 1, self._was_reset or is_first
+        if self._has_seen and self._was_reset and self._count > MAX_BLANK_FRAMES:
+            raise DmveError("Its frames have turned blank, as when a camera or a GL driver fails.")
+
+
 class Environment:
     """`filmed` prepares rendering even where the agent sees no image."""
 
     def __init__(self, config: Config, factory: Factory | None = None, filmed: bool = False):
         self._config, self._frames = config, 0
+        self._limit = config.time_limit or MAX_EPISODE_DECISIONS * config.action_repeat
+        self._blank = BlankFrames()
         self._simulator: Simulator
         if config.suite == "dmc":
             from dmve.envs.control import ControlSuite
@@ -36,8 +65,10 @@ class Environment:
 
             self._simulator = Gym(config, factory, filmed)
 
-    def describe(self) -> tuple[Spaces, str]:
-        return self._simulator.spaces, self._simulator.renderer
+    def describe(self) -> Description:
+        own = self._simulator
+        limited = own.declares_its_end or bool(self._config.time_limit)
+        return Description(own.spaces, own.renderer, own.modules, limited)
 
     def reset(self, seed: int) -> Arrays:
         self._simulator.reset(seed)
@@ -70,15 +101,17 @@ class Environment:
         for _ in range(self._config.action_repeat):
             reward, terminated, truncated = self._simulator.advance(native)
             total, self._frames = total + reward, self._frames + 1
-            if done := terminated or truncated or self._frames == self._config.time_limit:
+            if done := terminated or truncated or self._frames == self._limit:
                 break
         return total, terminated, done
 
     def _row(self, action: np.ndarray, reward: float, terminated: bool) -> Arrays:
         try:
             row = self._simulator.spaces.encode(self._simulator.observe())
-            if not math.isfinite(reward):
-                raise DmveError("The reward is NaN or infinite.")
+            if not abs(reward) <= LARGEST:
+                raise DmveError("The reward is NaN, or too large for float32.")
+            if "image" in row:
+                self._blank.check(row["image"], is_first=self._frames == 0)
         except DmveError as error:
             raise DmveError(
                 f"The environment {self._config.task} is at fault, {self._frames} frames into an "

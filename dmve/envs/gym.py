@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,11 +12,15 @@ from gymnasium import spaces as gym_spaces
 
 from dmve.config.imports import search_the_working_folder
 from dmve.config.settings import Config
+from dmve.config.tasks import module_and_id
+from dmve.envs import gl, old_gym
+from dmve.envs.faults import users_frames
 from dmve.envs.simulator import Factory
 from dmve.envs.spaces import IMAGE_SHAPE, Actions, Part, Spaces
 from dmve.errors import DmveError, nearest
 
 MAX_STATE_SIZE, MAX_ACTION_SIZE = 65_536, 4096
+_in_use: weakref.WeakValueDictionary[int, "Gym"] = weakref.WeakValueDictionary()
 
 
 class Gym:
@@ -25,9 +30,17 @@ class Gym:
         if not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
             os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+        if filmed or config.obs in ("image", "both"):
+            gl.choose_backend()
         self._env = factory(**config.env_kwargs) if factory else _make(config)
+        old_gym.refuse_object(self._env)
         if not isinstance(self._env, gymnasium.Env):
             raise DmveError(f"The factory must return a gymnasium.Env, not {self._env!r}.")
+        if id(self._env.unwrapped) in _in_use:
+            raise DmveError(
+                "The factory gave the same environment twice, so tests would reset it in the "
+                "middle of training episodes. Make a new one at each call: `lambda: MyEnv()`."
+            )
         actions = _actions(self._env.action_space)
         images: list[Part] = []
         vectors: list[Part] = []
@@ -62,15 +75,28 @@ class Gym:
         image = images[0] if images and config.obs != "state" else None
         self.spaces = Spaces(actions, image, vectors, bool(vectors) and config.obs != "image")
         self.renderer = "the environment's own" if image else "no rendering"
+        layers = list(_layers(self._env))
+        homes = {kind.__module__ for layer in layers for kind in type(layer).__mro__}
+        ignored = ("gymnasium", "builtins", "typing", "abc")
+        self.modules = [name for name in homes if name.partition(".")[0] not in ignored]
+        self.declares_its_end = any(isinstance(x, gymnasium.wrappers.TimeLimit) for x in layers)
+        _in_use[id(self._env.unwrapped)] = self
 
     def reset(self, seed: int) -> None:
-        self._observation, _ = self._env.reset(seed=seed)
+        result = self._env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise DmveError(old_gym.OLD_API)
+        self._observation = result[0]
 
     def reseed(self, seed: int) -> None:
         self._env.np_random = np.random.default_rng(seed)
 
     def advance(self, action: Any) -> tuple[float, bool, bool]:
-        self._observation, reward, terminated, truncated, _ = self._env.step(action)
+        try:
+            self._observation, reward, terminated, truncated, _ = self._env.step(action)
+        except ValueError as error:
+            old_gym.refuse_error(error)
+            raise
         return np.asarray(reward, float).item(), bool(terminated), bool(truncated)
 
     def observe(self) -> Any:
@@ -83,11 +109,19 @@ class Gym:
         return self._env.render() if self._env.render_mode == "rgb_array" else None
 
     def close(self) -> None:
+        _in_use.pop(id(self._env.unwrapped), None)
         self._env.close()
 
 
+def _layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    """Each wrapper, and then the environment in them."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from _layers(env.env)
+
+
 def _make(config: Config, **options: Any) -> gymnasium.Env:
-    module, _, name = config.task.removeprefix("gym_").rpartition(":")
+    module, name = module_and_id(config.task)
     if config.time_limit:
         options["max_episode_steps"] = -1  # Ours replaces the task's own.
     try:
@@ -96,6 +130,7 @@ def _make(config: Config, **options: Any) -> gymnasium.Env:
             importlib.import_module(module)
         return gymnasium.make(name, **config.env_kwargs | options)
     except gymnasium.error.UnregisteredEnv:
+        old_gym.refuse_id(name)
         known = [f"gym_{module}:{id}" if module else f"gym_{id}" for id in gymnasium.registry]
         raise DmveError(
             f"Unknown task {config.task!r}. {nearest(config.task, known)} Your own is "
@@ -107,6 +142,9 @@ def _make(config: Config, **options: Any) -> gymnasium.Env:
             f"Cannot make {config.task}: {error}. Install it, or run from its folder."
         ) from None
     except (gymnasium.error.Error, TypeError) as error:
+        old_gym.refuse_error(error)
+        if users_frames(error):
+            raise
         raise DmveError(
             f"Cannot make {config.task}. Check --task and --env_kwargs: {error}"
         ) from None

@@ -1,6 +1,6 @@
 """What each suite provides: one frame at a time, in its own units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,6 +17,8 @@ class SimulationError(Exception):
 class Simulator(Protocol):
     spaces: Spaces
     renderer: str
+    modules: Sequence[str]  # Those that hold a user's own environment.
+    declares_its_end: bool  # Whether its episodes are known to have a time limit.
 
     def reset(self, seed: int) -> None: ...
     def reseed(self, seed: int) -> None:

@@ -16,6 +16,7 @@ from PIL import Image
 from dmve.errors import DmveError
 
 IMAGE_SHAPE = (64, 64, 3)
+LARGEST = float(np.finfo(np.float32).max)
 Arrays = dict[str, np.ndarray]
 Fields = dict[str, tuple[tuple[int, ...], Any]]
 
@@ -67,10 +68,19 @@ class Part(Record):
                 f"The observation's {self.name!r} has {values.size} values, and its space has "
                 f"shape {tuple(self.shape)}."
             )
-        if self.classes:
-            entries = zip(values, self.classes, self.first, strict=True)
-            return np.concatenate([np.arange(n) == value - first for value, n, first in entries])
-        return values
+        if not self.classes:
+            if values.dtype.itemsize > 4 and np.abs(values).max(initial=0) > LARGEST:
+                raise DmveError(f"The observation's {self.name!r} is too large for float32.")
+            return values
+        one_hot = []
+        for value, count, first in zip(values, self.classes, self.first, strict=True):
+            one_hot.append(np.arange(first, first + count) == value)
+            if not one_hot[-1].any():
+                raise DmveError(
+                    f"The observation's {self.name!r} is {value}, and its space goes from {first} "
+                    f"to {first + count - 1}."
+                )
+        return np.concatenate(one_hot)
 
     def as_image(self, observation: Any) -> np.ndarray:
         pixels = self.find(observation)

@@ -13,15 +13,15 @@ import subprocess
 import sys
 import threading
 import time
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import cloudpickle
 
 from dmve.config.settings import Config
-from dmve.envs.environment import Environment
+from dmve.envs.environment import Description, Environment
+from dmve.envs.faults import fault
 from dmve.envs.simulator import Factory, SimulationError
 from dmve.envs.spaces import Spaces
 from dmve.errors import DmveError
@@ -40,12 +40,8 @@ def _answerer(config: Config, make: Callable[[], Environment]) -> Callable[..., 
                 return getattr(environment(), method)(*arguments)
         except (DmveError, SimulationError) as error:
             return error
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            return DmveError(
-                f"The environment {config.task} raised {error!r} at {place.filename}:"
-                f"{place.lineno}. Mend it and repeat the command."
-            )
+        except (Exception, SystemExit) as error:
+            return fault(config.task, error)
 
     return answer
 
@@ -178,7 +174,25 @@ def serve(descriptor: int, parent: int) -> None:
 
 def describe(config: Config) -> Spaces:
     with started(config, 1) as (worker,):
-        return worker.call("describe")[0]
+        return worker.call("describe").spaces
+
+
+def opened(config: Config, workers: Sequence[Worker]) -> Description:
+    """Make every environment now, so that none can fail to open in the middle of a run."""
+    for worker in workers:
+        worker.send("describe")
+    description = workers[0].receive()
+    for worker in workers[1:]:
+        try:
+            worker.receive()
+        except DmveError as error:
+            remedy = "If a process can hold only one, add --parallel process. "
+            error.args = (
+                f"Training needs {len(workers)} environments, one of them for tests, and only the "
+                f"first opened. {remedy * (config.parallel != 'process')}{error}",
+            )
+            raise
+    return description
 
 
 @contextlib.contextmanager

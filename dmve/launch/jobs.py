@@ -1,6 +1,5 @@
 """One training run of a sweep: its folder, its command and how it ended."""
 
-import contextlib
 import itertools
 import math
 import os
@@ -15,7 +14,7 @@ from typing import Any
 
 import dmve
 from dmve.config import names
-from dmve.config.settings import Config
+from dmve.config.settings import OPTIONS, Config
 from dmve.config.settling import settle
 from dmve.config.stacking import resolve
 from dmve.envs.workers import describe
@@ -67,8 +66,10 @@ class Job:
             self.note(f"{ERROR}Training ended early ({how}). {last_words}")
 
     def drop_replay(self) -> None:
-        with contextlib.suppress(DmveError):  # Another command is taking this run further.
+        try:
             RunDir(self.folder).drop_replay()
+        except DmveError as error:
+            print(error, file=sys.stderr)
 
     def note(self, line: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -79,11 +80,16 @@ class Job:
 def make_job(root: Path, configs: Sequence[str], options: Mapping[str, Any]) -> Job:
     config = resolve(configs, **options, logdir="")
     # The environment's kind of actions bears on the name only where `expl` is given.
-    named = config if config.expl == "auto" else settle(config, describe(config).actions.discrete)
+    named = config if config.expl == "auto" else settle(config, _is_discrete(config))
     folder = names.folder(named, root).absolute()
-    flags = [f"--configs={name}" for name in configs]
-    flags += [f"--{name}={value}" for name, value in {**options, "logdir": folder}.items()]
+    # Every setting is spelt out, as files and presets may be edited while the job waits.
+    values = {name: getattr(config, name) for name in OPTIONS} | {"logdir": folder}
+    flags = names.flags(config.configs, values)
     return Job(config, folder, (sys.executable, "-m", "dmve", "train", *flags))
+
+
+def _is_discrete(config: Config) -> bool:
+    return config.suite == "atari" or (config.suite == "gym" and describe(config).actions.discrete)
 
 
 def grid(root: Path, configs: Sequence[str], options: Mapping[str, Sequence[Any]]) -> list[Job]:

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dmve.backend import devices
+from dmve.backend.nvidia import visible_gpus
 from dmve.launch.jobs import Job
 
 POLL_SECONDS = 0.1
@@ -39,15 +39,6 @@ def divide(cores: Sequence[int], gpus: Sequence[str], count: int) -> list[Slot]:
         Slot(cores[start : max(stop, start + 1)], gpus[index % len(gpus)] if gpus else None)
         for index, (start, stop) in enumerate(itertools.pairwise(starts))
     ]
-
-
-def visible_gpus() -> list[str]:
-    listing = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if listing is None and shutil.which("nvidia-smi"):
-        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        answer = subprocess.run(query, capture_output=True, text=True)
-        listing = answer.stdout if answer.returncode == 0 else None
-    return [gpu for gpu in (listing or "").replace(",", " ").split() if gpu != "-1"]
 
 
 def run(jobs: Sequence[Job], at_once: int, drop_replay: bool) -> None:

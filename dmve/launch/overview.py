@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from dmve.analysis.text_table import aligned
 from dmve.config.settings import Config
 from dmve.config.stacking import resolve
 from dmve.envs.spaces import IMAGE_SHAPE, Actions, Part, Spaces
@@ -16,6 +15,7 @@ from dmve.errors import DmveError
 from dmve.launch import slurm
 from dmve.launch.jobs import LOG, Job, logged_error, run_name
 from dmve.storage.rundir import RunDir
+from dmve.text import aligned, readable
 from dmve.training.footprint import disk_bytes
 
 # Hours per million steps at the default sizes, for when no run of the sweep has been timed yet.
@@ -54,7 +54,7 @@ def _progress(folder: Path, goal: int | None, queued: bool) -> tuple[str, str, s
         state = f"failed: {error}"
     else:
         state = "stopped" if RunDir(folder).has_begun() else "new"
-    score = "-" if status.score is None else f"{status.score:.1f}"
+    score = "-" if status.score is None else readable(status.score)
     return f"{status.step:,}", score, duration(status.time_left) if status.time_left else "-", state
 
 

@@ -111,15 +111,18 @@ def submit(
 def default_resources(partition: str | None) -> dict[str, str]:
     """A day, a few cores and a GPU, as far as the partition has them."""
     listing = _ask("sinfo", "--noheader", "--exact", "--format=%P %c %G %l")
-    for name, cores, generic, limit in map(str.split, listing.splitlines()):
-        if name.rstrip("*") == partition or (name.endswith("*") and not partition):
-            within_a_day = limit[0].isdigit() and "-" not in limit
-            return {
-                "time": limit if within_a_day else str(MINUTES),
-                "cpus_per_task": str(min(int(cores), MAX_CORES)),
-                **({"gpus_per_node": "1"} if "gpu" in generic else {}),
-            }
-    return {"time": str(MINUTES), "cpus_per_task": str(MAX_CORES)}
+    nodes = [  # A line for each kind of node in each partition.
+        (int(cores), "gpu" in generic, limit)
+        for name, cores, generic, limit in map(str.split, listing.splitlines())
+        if (name.rstrip("*") in partition.split(",") if partition else name.endswith("*"))
+    ]
+    nodes = [node for node in nodes if node[1]] or nodes
+    short = [limit for *_, limit in nodes if limit[0].isdigit() and "-" not in limit]
+    return {
+        "time": min(short, key=lambda limit: (len(limit), limit), default=str(MINUTES)),
+        "cpus_per_task": str(min([MAX_CORES, *(cores for cores, *_ in nodes)])),
+        **({"gpus_per_node": "1"} if any(has_gpu for _, has_gpu, _ in nodes) else {}),
+    }
 
 
 def queued(folders: Sequence[Path]) -> set[Path]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from dmve.backend.nvidia import visible_gpus
 from dmve.errors import DmveError
 from dmve.launch import local, overview, slurm
 from dmve.launch.jobs import LOG, Job, logged_error
@@ -31,6 +32,7 @@ def train(jobs: Sequence[Job], launch: Launch) -> dict[Job, str]:
     ready = [job for job in jobs if job not in held and job not in failures]
     pending = [job for job in ready if not job.finished]
     for job in ready:
+        RunDir(job.folder).warn_of_edits()
         if launch.drop_replay and job not in pending:
             job.drop_replay()
     print(estimate([job for job in jobs if job not in failures], launch), flush=True)
@@ -61,5 +63,5 @@ def _refusal(job: Job) -> str | None:
 def estimate(jobs: Sequence[Job], launch: Launch) -> str:
     on_slurm = launch.slurm is not None
     at_once = launch.jobs or (len(jobs) if on_slurm else 1)
-    on_gpu = on_slurm or bool(local.visible_gpus())
+    on_gpu = on_slurm or bool(visible_gpus())
     return overview.estimate(jobs, at_once, launch.hours_per_million, on_gpu, launch.drop_replay)

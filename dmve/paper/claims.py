@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from dmve.analysis.statistics import Interval, contrast_interval
 from dmve.paper import experiments
 from dmve.paper.experiments import FINGER, HOPPER, WALKER, Arm, task_title
-from dmve.paper.study import Study
+from dmve.paper.study import LEAST_GAIN, Study
 
 RULE = (
     "Each claim is a difference that the paper says is positive. It is supported if the 95% "
     "interval of that difference lies above 0, contradicted if it lies below 0, and otherwise "
     "undecided. Intervals are Welch's t intervals over the finished seeds, need two seeds on "
-    "each side, and are not corrected for the number of claims."
+    "each side, and are not corrected for the number of claims. A claim gets no verdict unless one "
+    f"of the methods in it has learned: it scores at least {LEAST_GAIN} above the task's first "
+    "evaluations, with an interval above 0."
 )
 
 
@@ -20,9 +22,12 @@ RULE = (
 class Claim:
     text: str
     difference: Interval | None  # None until each run that it compares has a finished seed.
+    learned: bool = True
 
     @property
     def verdict(self) -> str:
+        if self.difference and not self.learned:
+            return "no verdict"
         if self.difference and self.difference.low > 0:
             return "supported"
         if self.difference and self.difference.high < 0:
@@ -33,7 +38,8 @@ class Claim:
 def claims(study: Study) -> Iterator[Claim]:
     def on_scores(text: str, weights: Mapping[Arm, int]) -> Claim:
         terms = [(weight, list(study.scores(arm).values())) for arm, weight in weights.items()]
-        return Claim(text, contrast_interval(terms) if all(s for _, s in terms) else None)
+        difference = contrast_interval(terms) if all(s for _, s in terms) else None
+        return Claim(text, difference, any(map(study.has_learned, weights)))
 
     for task in experiments.TASKS:
         yield on_scores(
@@ -56,10 +62,12 @@ def claims(study: Study) -> Iterator[Claim]:
         },
     )
     for top_k in experiments.TOP_KS:
-        horizons = study.selected_horizons(Arm(WALKER, "dmve", top_k=top_k)).values()
+        arm = Arm(WALKER, "dmve", top_k=top_k)
+        horizons = study.selected_horizons(arm).values()
         margins = [experiments.RANDOM_HORIZON - horizon for horizon in horizons]
         yield Claim(
             f"At K = {top_k}, the mean selected horizon is below a random choice's "
             f"{experiments.RANDOM_HORIZON:g}",
             contrast_interval([(1, margins)]) if margins else None,
+            study.has_learned(arm),
         )

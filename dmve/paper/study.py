@@ -1,25 +1,31 @@
 """The runs behind the paper's figures, and what they have measured so far."""
 
+import collections
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dmve.analysis.curves import Bins, Curve, pool
+from dmve.analysis.curves import Curve, pool
 from dmve.analysis.readers.folders import read_log
 from dmve.analysis.runs import RETURN, STEP, Run, drop_gaps
 from dmve.analysis.scores import mean_between
+from dmve.analysis.statistics import difference_interval
 from dmve.config.settings import OPTIONS, Config
+from dmve.config.settling import settle_alone
 from dmve.config.stacking import resolve
 from dmve.launch.jobs import Job
 from dmve.paper import experiments
 from dmve.paper.experiments import Arm
 from dmve.storage.rundir import RunDir
+from dmve.storage.sources import edited
 
 SELECTED_HORIZON = "horizon_mean"
 SCORED_SHARE = 0.05
+LEAST_GAIN = 50  # Of the 1,000 that a Control Suite episode can earn.
+Departures = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,17 @@ class Study:
     @property
     def config(self) -> Config:
         """For the settings that all runs share."""
-        return self.all_jobs[0].config
+        usual = {name: OPTIONS[name].convert(name, text) for name, text in self._usual_departures}
+        return replace(self.all_jobs[0].config, **usual)
+
+    @functools.cached_property
+    def _usual_departures(self) -> Departures:
+        """Runs from an earlier release or preset may not be what these flags would train today."""
+        found = [_departures(job) for job in self.all_jobs if RunDir(job.folder).exists()]
+        return collections.Counter(found).most_common(1)[0][0] if found else ()
+
+    def _alike(self, arm: Arm) -> list[Job]:
+        return [job for job in self.jobs.get(arm, ()) if _departures(job) == self._usual_departures]
 
     @property
     def window(self) -> int:
@@ -44,26 +60,41 @@ class Study:
         return period * math.ceil(SCORED_SHARE * self.config.steps / period)
 
     def curve(self, arm: Arm, metric: str, label: str, width: float) -> Curve | None:
-        runs = [run for job in self.jobs.get(arm, ()) if (run := _read(job, metric, label)).xs.size]
-        return pool(runs, Bins(width)) if runs else None
+        runs = [run for job in self._alike(arm) if (run := _read(job, metric, label)).xs.size]
+        return pool(runs, width) if runs else None
 
     def scores(self, arm: Arm) -> dict[int, float]:
         """Each finished seed's mean test return in the scoring window."""
         return self._means(arm, RETURN, after=self.config.steps - self.window)
+
+    def has_learned(self, arm: Arm) -> bool:
+        """Whether its scores lie clearly above the first evaluations of all runs on its task."""
+        jobs = (job for other in self.jobs if other.task == arm.task for job in self._alike(other))
+        firsts = [run.ys[0] for job in jobs if (run := _read(job, RETURN)).ys.size]
+        if not (scores := list(self.scores(arm).values())):
+            return False
+        gain = difference_interval(scores, firsts)
+        return gain.mean >= LEAST_GAIN and not gain.low <= 0  # One seed has no interval.
 
     def selected_horizons(self, arm: Arm) -> dict[int, float]:
         """Each finished seed's mean selected horizon over all of training."""
         return self._means(arm, SELECTED_HORIZON, after=0)
 
     def _means(self, arm: Arm, metric: str, after: int) -> dict[int, float]:
-        runs = [_read(job, metric) for job in self.jobs.get(arm, ()) if job.finished]
+        runs = [_read(job, metric) for job in self._alike(arm) if job.finished]
         means = {int(run.seed): mean_between(run, after + 1, math.inf) for run in runs}
         return {seed: mean for seed, mean in means.items() if mean is not None}
 
     def notes(self) -> list[str]:
         """What was wrong in the logs of the runs that have begun."""
-        begun = (job for job in self.all_jobs if RunDir(job.folder).exists())
-        return [f"{job}: {note}" for job in begun for note in _read(job, RETURN).notes]
+        begun = [job for job in self.all_jobs if RunDir(job.folder).exists()]
+        notes = [f"{job}: {note}" for job in begun for note in _read(job, RETURN).notes]
+        for job in begun:
+            if odd := dict({*_departures(job)} ^ {*self._usual_departures}):
+                notes.append(f"{job}: left out, as it differs from the rest in {', '.join(odd)}")
+        if modules := edited(*(version for job in begun for version in RunDir(job.folder).code())):
+            notes.append(f"The runs were trained by differing code, in {', '.join(modules)}")
+        return notes
 
     def changed_settings(self) -> dict[str, object]:
         """Where the runs depart from the paper's settings, which are the defaults."""
@@ -86,6 +117,16 @@ class Study:
             kind = "SHRUNKEN" if self.config.steps < resolve().steps else "ALTERED"
             parts.append(f"{kind}, not the paper's settings: {', '.join(shown)}{more}.")
         return " ".join(parts)
+
+
+@functools.cache
+def _departures(job: Job) -> Departures:
+    """The settings in which the folder's run is not the job's."""
+    if not RunDir(job.folder).exists():
+        return ()
+    saved = RunDir(job.folder).config()
+    differing = saved.differences(settle_alone(job.config))
+    return tuple((name, str(getattr(saved, name))) for name in differing)
 
 
 def _read(job: Job, metric: str, label: str = "") -> Run:

@@ -39,6 +39,14 @@ class Learning(Model):
 
 
 @dataclasses.dataclass
+class Best(Model):
+    """The agent at its best evaluation."""
+
+    score: np.ndarray
+    step: np.ndarray
+
+
+@dataclasses.dataclass
 class Collection:
     counts: np.ndarray  # The steps taken and the episodes begun.
     memory: Arrays
@@ -67,11 +75,13 @@ class Checkpoint:
     replay: np.ndarray  # Its index.
     log_sizes: np.ndarray
     windows: np.ndarray | None  # Of the last batch.
+    best: Best | None  # Kept here too, so that it goes back with the log when work is redone.
 
     def to_arrays(self) -> Arrays:
         counters = np.array(json.dumps(dataclasses.asdict(self.counters)))
         arrays = {"counters": counters, "replay": self.replay, "log_sizes": self.log_sizes}
         arrays |= {} if self.windows is None else {"windows": self.windows}
+        arrays |= prefixed("best", _flat(self.best)) if self.best else {}
         return arrays | _flat(self.learning) | prefixed("collector", _flat(self.collection))
 
     @classmethod
@@ -83,6 +93,7 @@ class Checkpoint:
             arrays["replay"],
             arrays["log_sizes"],
             arrays.get("windows"),
+            _nested(Best, section(arrays, "best")) if "best/score" in arrays else None,
         )
 
 
@@ -154,9 +165,23 @@ class Checkpoints:
         log.warning("%s is %s. Falling back to %s.", self.latest, state, self.previous.name)
         return Checkpoint.from_arrays(arrays)
 
-    def save_best(self, model: Model, score: float, step: int) -> None:
+    def clear(self) -> None:
+        for path in (self.latest, self.previous):
+            path.unlink(missing_ok=True)
+
+    def save_best(self, best: Best) -> None:
         with atomic_write(self.best) as file:
-            np.savez(file, allow_pickle=False, score=score, step=step, **_flat(model))
+            np.savez(file, allow_pickle=False, **_flat(best))
+
+    def restore_best(self, saved: Checkpoint) -> Best | None:
+        """Put best.npz back as it was at this checkpoint."""
+        if saved.best:
+            self.save_best(saved.best)
+            return saved.best
+        if saved.counters.evaluated_at < 0:
+            self.best.unlink(missing_ok=True)
+        arrays = read(self.best)  # The first release kept it only there.
+        return _nested(Best, arrays) if arrays else None
 
     def load_model(self, which: str) -> Model:
         if which not in ("latest", "best"):
@@ -167,6 +192,3 @@ class Checkpoints:
             cause = "is damaged" if self.best.exists() else "is missing: the first test writes it"
             raise DmveError(f"{self.best} {cause}. Use the latest checkpoint.")
         return _nested(Model, arrays)
-
-    def best_score(self) -> float:
-        return float((read(self.best) or {}).get("score", -np.inf))

@@ -31,7 +31,10 @@ class MetricsLog:
         for name, value in values.items():
             entry = event.summary.value.add(tag=name if "time/" in name else f"{group}/{name}")
             if isinstance(value, list):  # The shares of 1, 2, 3 and so on.
-                entry.histo.min, entry.histo.max, entry.histo.num = 0.5, len(value) + 0.5, 1
+                # TensorBoard drops the empty outer buckets, and widens the rest to these ends.
+                filled = np.flatnonzero(value) if any(value) else [0]
+                entry.histo.min, entry.histo.max = filled[0] + 0.5, filled[-1] + 1.5
+                entry.histo.num = 1
                 entry.histo.bucket_limit.extend(np.arange(len(value)) + 1.5)
                 entry.histo.bucket.extend(value)
             else:

@@ -1,44 +1,30 @@
 """What a run was started with: the code, the libraries and the hardware."""
 
 import contextlib
-import hashlib
 import importlib.metadata
-import importlib.util
 import json
 import os
 import platform
 import shutil
 import subprocess
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from dmve.config.imports import search_the_working_folder
+from dmve.storage.sources import ALGORITHM, digests
 
 PACKAGES = ["dmve", "tensorflow", "tensorflow-probability", "numpy"]
 PACKAGES += ["dm_control", "mujoco", "gymnasium", "ale-py"]
 
 
-def provenance(agent: str, hardware: str) -> dict[str, Any]:
+def provenance(hardware: str, modules: Iterable[str]) -> dict[str, Any]:
     versions = {"python": platform.python_version()}
     for package in PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     start = {"time": time.strftime("%FT%T%z"), "commit": _commit(), "versions": versions}
-    source = {"agent_source": digest} if (digest := source_digest(agent)) else {}
-    return start | {"hardware": hardware} | source
-
-
-def source_digest(agent: str) -> str | None:
-    """Of the module that holds a user's class."""
-    if agent == "dmve:Agent":
-        return None
-    search_the_working_folder()
-    with contextlib.suppress(ImportError, ValueError, OSError):
-        spec = importlib.util.find_spec(agent.partition(":")[0])
-        if spec and spec.origin:
-            return hashlib.sha256(Path(spec.origin).read_bytes()).hexdigest()[:16]
-    return None
+    return start | {"hardware": hardware, "code": digests([*ALGORITHM, *modules])}
 
 
 def _commit() -> str | None:

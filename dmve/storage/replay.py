@@ -23,7 +23,7 @@ from dmve.errors import DmveError
 
 log = logging.getLogger(__name__)
 
-SEGMENT_BYTES = 256 * 2**20
+SEGMENT_BYTES, SMALLEST_SEGMENT = 256 * 2**20, 4 * 2**20
 INDEX = np.dtype(
     [
         ("segment", "<i4"),
@@ -46,6 +46,11 @@ class Windows(NamedTuple):
 
 def row_bytes(fields: Fields) -> dict[str, int]:
     return {name: math.prod(shape) * np.dtype(t).itemsize for name, (shape, t) in fields.items()}
+
+
+def segment_bytes(kept_bytes: float) -> float:
+    """Disk is freed a segment at a time, so a small replay has small segments."""
+    return min(max(kept_bytes / 8, SMALLEST_SEGMENT), SEGMENT_BYTES)
 
 
 def _read_all(reads: Sequence[tuple[io.FileIO, memoryview, int]]) -> None:
@@ -84,7 +89,9 @@ class Replay:
         return self._entries[self._start : self._stop]
 
     def add(self, episode: Arrays, steps: int) -> None:
-        if self._offset >= SEGMENT_BYTES:
+        frames_per_row = max(steps / len(episode["reward"]), 1)
+        kept_bytes = (self._capacity or math.inf) / frames_per_row * self._row_bytes
+        if self._offset >= segment_bytes(kept_bytes):
             self._segment, self._offset = self._segment + 1, 0
         arrays = [np.ascontiguousarray(episode[k], t) for k, (_, t) in self._spaces.row.items()]
         data = b"".join(array.data for array in arrays)

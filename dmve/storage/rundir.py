@@ -4,10 +4,11 @@ import contextlib
 import dataclasses
 import fcntl
 import json
+import logging
 import shlex
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,13 @@ from dmve.config.settling import settle, settle_alone
 from dmve.config.stacking import FORMER_VALUES, resolve, stack
 from dmve.envs.spaces import Spaces
 from dmve.errors import DmveError
+from dmve.storage import sources
 from dmve.storage.atomic import atomic_write
 from dmve.storage.checkpoints import Checkpoints
-from dmve.storage.provenance import provenance, source_digest
+from dmve.storage.provenance import provenance
 from dmve.storage.rows import latest_rows
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 # What a shell or a scheduler may put in a folder before the run starts.
@@ -62,9 +66,10 @@ class RunDir:
 
     def has_begun(self) -> bool:
         """The first checkpoint is written before the first row of metrics."""
-        return self.checkpoints.exist() or (
-            self.metrics.exists() and self.metrics.stat().st_size > 0
-        )
+        return self.checkpoints.exist() or self.has_logged()
+
+    def has_logged(self) -> bool:
+        return self.metrics.exists() and self.metrics.stat().st_size > 0
 
     def record(self) -> dict[str, Any]:
         if not self._record.exists():
@@ -89,7 +94,7 @@ class RunDir:
 
     def _lacking(self) -> set[str]:
         """The settings that came after this run began."""
-        if not self._config.exists():
+        if not (self._config.exists() and self.has_begun()):
             return set()
         return (
             FORMER_VALUES.keys() - parse_yaml(self._config.read_bytes(), str(self._config)).keys()
@@ -105,11 +110,18 @@ class RunDir:
                 f"{self.path} was begun. Restore them, or train with another --logdir."
             )
 
-    def agent_was_edited(self) -> bool:
-        """Whether the module of its `agent` is no longer as it was at the last start."""
-        starts = self.record()["starts"] if self.exists() else []
-        then = starts[-1].get("agent_source") if starts else None
-        return bool(then) and source_digest(self.config().agent) not in (then, None)
+    def code(self) -> list[dict[str, str]]:
+        """The digests of its modules at each start."""
+        return [start.get("code", {}) for start in self.record()["starts"]] if self.exists() else []
+
+    def warn_of_edits(self, is_its_script: bool = False) -> None:
+        for then in self.code()[-1:]:
+            now = sources.digests(name for name in then if name != "__main__" or is_its_script)
+            if edited := sources.edited(then, now):
+                log.warning(
+                    f"The code differs from what last trained {self.path}, in {', '.join(edited)}. "
+                    "If that changes the algorithm or the task, train anew with another --logdir."
+                )
 
     def status(self) -> Status:
         if not self.exists():
@@ -141,7 +153,7 @@ class RunDir:
                     f"{self.path} holds files that are not a dmve run's ({', '.join(others[:3])}). "
                     "Choose another --logdir."
                 )
-        elif self._config.exists():
+        elif self._config.exists() and self.has_begun():
             return self._as_begun(config)
         elif self.checkpoints.exist():
             raise DmveError(f"{self._config} is missing. Restore it, or choose another --logdir.")
@@ -197,18 +209,21 @@ class RunDir:
 
     # Writing, under the lock
 
-    def begin(self, config: Config, spaces: Spaces, hardware: str) -> None:
-        """Record the run's settings, and what it starts or resumes with."""
+    def begin(
+        self, config: Config, spaces: Spaces, hardware: str, modules: Iterable[str] = ()
+    ) -> None:
+        """Record the run's settings, and what it starts or resumes with. Its goal only rises."""
         if self.has_begun():
             self.require_spaces(spaces)
+            config = dataclasses.replace(config, steps=max(config.steps, self.config().steps))
         record: dict[str, Any] = {
             "format": FORMAT,
             "finished_at": 0,
             "replay_dropped": False,
             "starts": [],
         }
-        record |= self.record() if self._record.exists() else {}
-        record["starts"] = [*record["starts"], provenance(config.agent, hardware)]
+        record |= self.record() if self.has_begun() else {}
+        record["starts"] = [*record["starts"], provenance(hardware, modules)]
         self._write_record(record | {"spaces": dataclasses.asdict(spaces)})
         left_out = {"logdir", *self._lacking()}
         settings = {name: getattr(config, name) for name in OPTIONS if name not in left_out}
@@ -222,8 +237,11 @@ class RunDir:
 
     def drop_replay(self) -> None:
         with self.locked():
-            if self.finished_at() < self.config().steps:
-                raise DmveError(f"{self.path} still needs its replay. Finish the run first.")
+            if self.finished_at() < (goal := self.config().steps):
+                raise DmveError(
+                    f"{self.path} keeps its replay, which it needs to reach its goal of {goal:,} "
+                    "steps. To give that goal up, lower `steps` in its config.yaml."
+                )
             self._write_record(self.record() | {"replay_dropped": True})
             if self.replay.exists():
                 shutil.rmtree(self.replay)

@@ -22,12 +22,16 @@ from dmve.training.learner import Learner
 
 log = logging.getLogger(__name__)
 
-MAX_EPISODE_ROWS = 120_000
 MAX_PHYSICS_ERRORS = 10
 
 
 def stack(rows: Sequence[Arrays]) -> Arrays:
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+def repeatable(row: Arrays) -> Arrays:
+    """What tells whether an episode was retraced. A GPU may round a pixel either way."""
+    return {name: x for name, x in row.items() if name != "image" or "state" not in row}
 
 
 @dataclasses.dataclass
@@ -39,15 +43,14 @@ class Episode:
     def extend(self, transition: Transition) -> None:
         self.rows.append(transition.row)
         self.frames += transition.frames
-        if len(self.rows) > MAX_EPISODE_ROWS:
-            raise DmveError(f"An episode passed {MAX_EPISODE_ROWS:,} decisions. Set --time_limit.")
 
     @property
     def total_reward(self) -> float:
         return sum(float(row["reward"]) for row in self.rows)
 
-    def fingerprint(self) -> int:
-        return zlib.crc32(b"".join(array.tobytes() for array in self.rows[-1].values()))
+
+def checksum(row: Arrays) -> int:
+    return zlib.crc32(b"".join(array.tobytes() for array in row.values()))
 
 
 def report_physics_error(error: SimulationError, in_a_row: int) -> None:
@@ -164,7 +167,8 @@ class Collector:
         saved = Collection(np.array([self.steps, self._begun]), self._memory, {}, {})
         for slot, episode in self._open.items():
             saved.actions[str(slot)] = np.array([row["action"] for row in episode.rows])
-            saved.origin[str(slot)] = np.array([episode.seed, episode.fingerprint()])
+            last = repeatable(episode.rows[-1])
+            saved.origin[str(slot)] = np.array([episode.seed, checksum(last)])
         return saved
 
     def restore(self, saved: Collection) -> None:
@@ -173,7 +177,9 @@ class Collector:
         for slot, actions in saved.actions.items():
             seed, fingerprint = saved.origin[slot].tolist()
             episode = _retrace(self._workers[int(slot)], seed, actions[1:])
-            if episode and episode.fingerprint() == fingerprint:
+            last = episode.rows[-1] if episode else {}
+            # The first release summed the whole row.
+            if episode and fingerprint in (checksum(repeatable(last)), checksum(last)):
                 self._open[int(slot)] = episode
             else:
                 log.warning("An open episode does not follow from its seed, so it restarts.")

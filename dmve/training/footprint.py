@@ -2,15 +2,20 @@
 
 from dmve.config.settings import Config
 from dmve.envs.spaces import Spaces
-from dmve.storage.replay import row_bytes
+from dmve.storage.replay import row_bytes, segment_bytes
 
 LIBRARY_BYTES, WORKER_BYTES, VIDEO_BYTES = 0.9e9, 0.3e9, 3e6
 
 
 def disk_bytes(config: Config, spaces: Spaces, parameters: int) -> float:
-    stored = min(config.steps, config.replay_capacity or config.steps)
-    replay = stored / config.action_repeat * sum(row_bytes(spaces.row).values())
-    checkpoints = 4 * parameters * (3 * 3 + 1)  # Latest, previous and the next with Adam; the best.
+    per_step = sum(row_bytes(spaces.row).values()) / config.action_repeat
+    replay = config.steps * per_step
+    if kept := config.replay_capacity * per_step:
+        # Dropped episodes stay in the oldest segment, and in two more for the checkpoints' sake.
+        segment = segment_bytes(kept) + (config.time_limit or 0) * per_step
+        replay = min(replay, kept + 3 * segment)
+    # The latest, the previous and the next, each with Adam's moments and the best; and best.npz.
+    checkpoints = 4 * parameters * (3 * 4 + 1)
     videos = config.steps / config.eval_every if config.log_images and spaces.image else 0
     return replay + checkpoints + videos * VIDEO_BYTES
 

@@ -68,6 +68,10 @@ class Learner:
     def counter(self, name: str) -> int:
         return int(self.programs.get(self.state[name]))
 
+    def is_finding_its_loss_scale(self) -> bool:
+        """float16 skips updates as a matter of course, until a scale has come down to 1."""
+        return min(self.programs.get(self.state["loss_scale"]).values()) > 1
+
     def take_metrics(self) -> dict[str, Any]:
         """The means over the updates applied since the last call."""
         totals, self._totals = self._read_totals(), {}

@@ -21,7 +21,7 @@ from dmve.envs.spaces import Arrays
 from dmve.envs.workers import Worker
 from dmve.errors import Diverged, DmveError
 from dmve.storage import videos
-from dmve.storage.checkpoints import Checkpoint, Counters
+from dmve.storage.checkpoints import Best, Checkpoint, Counters
 from dmve.storage.metrics import MetricsLog
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 # float16 may skip 15 updates in a row while its loss scale comes down.
 MAX_SKIPPED_IN_A_ROW = 25
 PREDICTED_SEQUENCES = 6
+LONGEST_FIRST_EPISODE = 10_000  # In decisions, where no time limit is known.
 
 
 def updates_due(config: Config, step: int) -> int:
@@ -53,7 +54,10 @@ def updates_due(config: Config, step: int) -> int:
 
 
 class Loop:
-    """`workers` are the training environments, then the one for evaluation."""
+    """`workers` are the training environments, then the one for evaluation.
+
+    `episodes_end` says whether they are known to have a time limit.
+    """
 
     def __init__(
         self,
@@ -62,11 +66,12 @@ class Loop:
         workers: Sequence[Worker],
         interrupts: Interrupts,
         saved: Checkpoint | None,
+        episodes_end: bool,
     ):
         self.run, self.learner, self.interrupts = run, learner, interrupts
         self.config = config = learner.config
         self.collector = Collector(learner, workers[:-1], interrupts)
-        self._test_worker = workers[-1]
+        self._test_worker, self._episodes_end = workers[-1], episodes_end
         self.counters = Counters(largest_reward=0)
         self.replay = Replay(
             run.replay, learner.spaces, saved.replay if saved else None, config.replay_capacity
@@ -82,13 +87,14 @@ class Loop:
                         self._note_rewards(episode)
             log.info("Resuming at step %s.", f"{self.step:,}")
         self._metrics = MetricsLog(run, saved.log_sizes if saved else np.zeros(2, int))
-        self._best_score = run.checkpoints.best_score()
+        self._best = run.checkpoints.restore_best(saved) if saved else None
         self._saved_segments = self._segments()
         # Updates have a thread, so that this one can answer a signal in the middle of one.
         self._updater, self._writer = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._batches = Batches(learner, self.replay, saved.windows if saved else None)
         self._writes: collections.deque[Future] = collections.deque()
         self._progress = Progress(config.steps, updates_due(config, config.steps))
+        self._is_compiled = False
         self._began = time.monotonic() - self.counters.elapsed
         self._saved_at = time.monotonic()
         self._last_log = self.step, time.monotonic()
@@ -102,9 +108,11 @@ class Loop:
             self._work()
         except Diverged:
             raise
-        except (Interrupted, DmveError):
+        except (Interrupted, DmveError) as error:
             self._finish_writes()
-            if self._is_healthy():
+            if isinstance(error, DmveError) and not self.run.has_logged():
+                self.run.checkpoints.clear()  # No work is lost, and the remedy may be a flag.
+            elif self._is_healthy():
                 self._save()
                 self._finish_writes()
                 log.info("Saved at step %s. Repeat the command to resume.", f"{self.step:,}")
@@ -127,8 +135,10 @@ class Loop:
         while True:
             self._progress.tick(self.step, counters.updates)
             self._finish_writes(wait=False)
-            if time.monotonic() - self._saved_at >= config.checkpoint_every and self._is_healthy():
+            if self._is_time_to_save() and self._is_healthy():
                 self._save()
+            if not (self._episodes_end or counters.episodes):
+                self._refuse_an_endless_episode()
 
             prefilled = len(self.replay) > 0 and counters.stored_steps >= config.prefill
             if prefilled and counters.updates < updates_due(config, self.step):
@@ -144,9 +154,26 @@ class Loop:
                 self._collect(random=not prefilled)
             else:
                 break
+        if not (self._is_healthy() or self.learner.is_finding_its_loss_scale()):
+            raise self._divergence()
         self._save()
         self._finish_writes()
         self.run.finish(self.step)
+
+    def _is_time_to_save(self) -> bool:
+        """A segment that replay has left behind can be deleted only once checkpoints have too."""
+        overdue = time.monotonic() - self._saved_at >= self.config.checkpoint_every
+        return overdue or self._segments()[0] > self._saved_segments[0]
+
+    def _refuse_an_endless_episode(self) -> None:
+        config = self.config
+        longest = max(LONGEST_FIRST_EPISODE * config.action_repeat * config.envs, config.prefill)
+        if self.step >= min(longest, config.steps):
+            raise DmveError(
+                f"No episode of {config.task} has ended in {self.step:,} steps, and it declares no "
+                "time limit. Only whole episodes are learned from, so give --time_limit, such as "
+                "1000, or one above the length of its episodes if they do end."
+            )
 
     def _is_due(self, last: int, every: int) -> bool:
         prefill = self.config.prefill
@@ -172,6 +199,9 @@ class Loop:
     def _update(self) -> None:
         number, due = self.counters.updates, updates_due(self.config, self.step)
         key = seeds.key(self.config.seed, "update", number)
+        if self.learner.programs.hardware.xla and not self._is_compiled:
+            log.info("Compiling the update with XLA. That may take a few minutes.")
+        self._is_compiled = True
         with self.interrupts.allowed():
             batch = self._batches.peek(number, due, self.counters.episodes)
             result = self._updater.submit(self.learner.updated, batch, key).result()
@@ -185,12 +215,16 @@ class Loop:
         """Whether the last update was applied. Raises once too many in a row were not."""
         skipped = self.learner.counter("skipped_in_a_row")
         if skipped >= MAX_SKIPPED_IN_A_ROW:
-            raise Diverged(
-                f"The losses or gradients of {skipped} updates in a row were not finite, at step "
-                f"{self.step:,}. The last good checkpoint is in {self.run.checkpoints.folder}. "
-                "Start a run with lower learning rates, or with --precision 32."
-            )
+            raise self._divergence()
         return skipped == 0
+
+    def _divergence(self) -> Diverged:
+        return Diverged(
+            f"The losses or gradients of {self.learner.counter('skipped_in_a_row')} update(s) in a "
+            f"row were not finite, at step {self.step:,}. The last good checkpoint is in "
+            f"{self.run.checkpoints.folder}. Start a run with lower learning rates, or with "
+            "--precision 32."
+        )
 
     def _evaluate(self) -> None:
         config, counters = self.config, self.counters
@@ -204,9 +238,10 @@ class Loop:
         if len(counters.test_returns) == config.eval_episodes:
             self._progress.returns["test"] = score = float(np.mean(counters.test_returns))
             counters.test_returns, counters.evaluated_at = [], self.step
-            if score > self._best_score:
-                self._best_score, model = score, self.learner.saved_model()
-                self._write(self.run.checkpoints.save_best, model, score, self.step)
+            if not self._best or score > self._best.score:
+                model = self.learner.saved_model()
+                self._best = Best(model.weight, model.moments, np.array(score), np.array(self.step))
+                self._write(self.run.checkpoints.save_best, self._best)
 
     def _film(self, episode: Episode) -> None:
         stem = self.run.videos / f"{self.step:09d}"
@@ -264,6 +299,7 @@ class Loop:
             self.replay.index.copy(),
             self._metrics.sizes(),
             self._batches.last,
+            self._best,
         )
         (oldest, newest), self._saved_segments = self._saved_segments, self._segments()
 
@@ -278,7 +314,8 @@ class Loop:
 
     def _segments(self) -> list[int]:
         """The oldest and the newest replay segment in use."""
-        return self.replay.index["segment"][[0, -1]].tolist() if len(self.replay) else [0, 0]
+        segments = self.replay.index["segment"]
+        return [int(segments[0]), int(segments[-1])] if len(segments) else [0, 0]
 
     def _write(self, function: Callable[..., None], *arguments: Any) -> None:
         self._writes.append(self._writer.submit(function, *arguments))

@@ -8,6 +8,8 @@ import time
 
 from tqdm import tqdm
 
+from dmve.text import readable
+
 log = logging.getLogger(__name__)
 
 SECONDS_PER_LINE = 30
@@ -39,7 +41,7 @@ class Progress:
         self._last: dict[str, int] = {}
         self._seconds: dict[str, float] = collections.defaultdict(float)
         self._counts: dict[str, int] = collections.defaultdict(int)
-        self._warm = False
+        self._blocks, self._kind = 0, "steps"
         self._ticked = self._shown = time.monotonic()
         self.returns: dict[str, float] = {}
         self._bar = tqdm(total=steps, disable=None, bar_format="{percentage:3.0f}%|{bar}| {desc}")
@@ -48,10 +50,11 @@ class Progress:
         now, done = time.monotonic(), {"steps": steps, "updates": updates}
         last, self._last = self._last or done, done
         kind = "updates" if updates > last["updates"] else "steps"
-        if self._warm:
+        self._blocks += (self._kind, kind) == ("steps", "updates")
+        self._kind = kind
+        if self._blocks > 1:  # The prefill, compilation and the first test say nothing of the rest.
             self._seconds[kind] += now - self._ticked
             self._counts[kind] += done[kind] - last[kind]
-        self._warm |= kind == "updates"  # The prefill and the compilation say nothing of the rest.
         self._ticked = now
         if now - self._shown > (SECONDS_PER_LINE if self._bar.disable else 0.2):
             self._shown = now
@@ -65,8 +68,8 @@ class Progress:
     def _show(self) -> None:
         steps, updates = self._last["steps"], self._last["updates"]
         parts = [f"step {steps:,}", f"update {updates:,}"]
-        parts += [f"{name} {value:.1f}" for name, value in self.returns.items()]
-        if self._counts["updates"]:
+        parts += [f"{name} {readable(value)}" for name, value in self.returns.items()]
+        if self._blocks > 2:
             left = sum(
                 self._seconds[kind] / count * max(self._goal[kind] - self._last[kind], 0)
                 for kind, count in self._counts.items()

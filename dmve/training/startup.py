@@ -7,17 +7,20 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from dmve.backend import nvidia
 from dmve.backend.allocator import keep_freed_memory
 from dmve.backend.devices import processor
 from dmve.config import names
 from dmve.config.settings import Config
 from dmve.config.settling import settle
+from dmve.config.tasks import module_and_id
 from dmve.envs import workers
 from dmve.envs.simulator import Factory
 from dmve.envs.spaces import Spaces
 from dmve.errors import DmveError
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
+from dmve.text import readable
 from dmve.training.footprint import disk_bytes, memory_bytes
 from dmve.training.interrupts import Interrupts
 from dmve.training.learner import Learner, Programs, tensorflow_programs
@@ -27,6 +30,14 @@ from dmve.training.progress import Console
 log = logging.getLogger(__name__)
 
 ProgramMaker = Callable[[Config, Spaces], Programs]
+REMEDIES: dict[int | None, str] = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space"),
+    **dict.fromkeys(
+        (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENOENT),
+        "Make it a writable folder, or choose a --logdir,",
+    ),
+    **dict.fromkeys((errno.ENOLCK, errno.ENOSYS), "Choose a --logdir where files can be locked,"),
+}
 
 
 def run_training(
@@ -39,11 +50,13 @@ def run_training(
             *cleanup.enter_context(workers.started(config, 1, factory)),
         ]
         with interrupts.allowed():
-            spaces, renderer = environments[0].call("describe")
+            spaces, renderer, modules, episodes_end = workers.opened(config, environments)
         run = RunDir(names.folder(settle(config, spaces.actions.discrete)))
         cleanup.enter_context(_disk_faults(run))
         config = settle(run.check(config), spaces.actions.discrete)
-        _warn_of_the_agent(run, config)
+        run.warn_of_edits(is_its_script=factory is not None)
+        if config.agent.startswith("__main__:"):
+            log.warning("eval and export will not find a class that is in the script. Import it.")
         if (finished_at := run.finished_at()) >= config.steps:
             log.info(
                 "%s is finished at step %s. Raise --steps to go on.", run.path, f"{finished_at:,}"
@@ -53,31 +66,33 @@ def run_training(
         keep_freed_memory(config)
         with interrupts.allowed():
             programs = (make_programs or tensorflow_programs)(config, spaces)
+            if programs.hardware.is_cpu and not make_programs:
+                nvidia.refuse_an_idle_gpu()
             learner = Learner(config, spaces, programs)
         cleanup.enter_context(run.locked())
         run.check(config)  # Another process may have come first.
         saved = run.checkpoints.load() if run.has_begun() else None
         if saved:
             Replay(run.replay, spaces, saved.replay).require_files()
-        run.begin(config, spaces, f"{processor()}: {programs.hardware}")
+        modules = [*modules, *_modules(config, factory)]
+        run.begin(config, spaces, f"{processor()}: {programs.hardware}", modules)
         _introduce(run, learner, renderer)
-        loop = Loop(run, learner, environments, interrupts, saved)
+        loop = Loop(run, learner, environments, interrupts, saved, episodes_end)
         del saved
         loop.train()
-        log.info(
-            "Finished at step %s, with test return %.1f.", f"{loop.step:,}", run.status().score
-        )
+        status, goal = run.status(), run.config().steps
+        score = readable(status.score or 0)
+        log.info(f"Finished at step {loop.step:,}, with test return {score}.")
+        if not status.finished:
+            log.info(f"The run keeps its earlier goal. Go on to it with --steps {goal}.")
     return run.path
 
 
-def _warn_of_the_agent(run: RunDir, config: Config) -> None:
-    if run.agent_was_edited():
-        log.warning(
-            f"The module of {config.agent} has been edited since {run.path} last trained. If the "
-            "algorithm has changed, stop and choose another --logdir or class name."
-        )
-    if config.agent.startswith("__main__:"):
-        log.warning("eval and export will not find a class that is in the script. Import it.")
+def _modules(config: Config, factory: Factory | None) -> list[str]:
+    """Those that the settings and the factory name."""
+    maker = getattr(getattr(factory, "func", factory), "__module__", None)
+    registrar = module_and_id(config.task)[0]
+    return [name for name in (config.agent.partition(":")[0], maker, registrar) if name]
 
 
 @contextlib.contextmanager
@@ -85,12 +100,12 @@ def _disk_faults(run: RunDir) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "Free some space" if full else "Make it a writable folder, or choose a --logdir,"
+        place = f"Cannot use {error.filename or run.path}: " if error.errno in REMEDIES else ""
+        remedy = REMEDIES.get(error.errno, "Mend that")
         raise DmveError(
-            f"Cannot use {error.filename or run.path}: {error.strerror}. {remedy} and repeat "
-            "the command. The run resumes from its last checkpoint."
-        ) from None
+            f"{place}{error.strerror if place else error}. {remedy} and repeat the command. The "
+            "run resumes from its last checkpoint."
+        ) from error
 
 
 def _introduce(run: RunDir, learner: Learner, renderer: str) -> None:
@@ -105,5 +120,5 @@ def _introduce(run: RunDir, learner: Learner, renderer: str) -> None:
     log.info(f"Renderer    {renderer}")
     log.info(f"Parameters  {counts}")
     log.info(f"Expect      {memory / 1e9:.1f} GB of memory, {space}")
-    if programs.hardware.device.startswith("CPU") and sizes["model"] > 3e6:
+    if programs.hardware.is_cpu and sizes["model"] > 3e6:
         log.info("A paper-size run takes most of a week on a CPU. Try --configs cpu first.")

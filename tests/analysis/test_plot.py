@@ -3,18 +3,22 @@ import json
 import math
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from run_support import WALK, train_in_numpy
 from sweep_support import read_csv, returns, write_log, write_run
 
 from dmve.analysis import drawing
-from dmve.analysis.curves import Bins, Curve
+from dmve.analysis.curves import Curve, automatic_width, pool
 from dmve.analysis.readers import text
-from dmve.analysis.runs import task_key
+from dmve.analysis.runs import Run
 from dmve.cli import main
 from dmve.commands import plot
 from dmve.config.flags import settings_parser
@@ -42,20 +46,37 @@ def curves(tmp_path, monkeypatch):
     return run
 
 
+def made_up(xs, ys):
+    return Run("t", "m", "0", Path(), np.array(xs, float), np.array(ys, float))
+
+
 def published(path, xs, ys, method="dreamer"):
     entry = {"task": "dmc_walker_run", "method": method, "seed": "0", "xs": xs, "ys": ys}
     data = json.dumps([entry]).encode()
     path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
 
 
-def test_bins_end_at_their_label_and_weigh_seeds_equally(tmp_path, curves):
-    write_log(tmp_path / "logs/t/m/0", returns((1, 0), (5, 0), (10, 3), (11, 7)))
+def test_a_bin_stands_at_the_mean_of_its_steps_and_weighs_seeds_equally(tmp_path, curves):
+    write_log(tmp_path / "logs/t/m/0", returns((1, 0), (4, 0), (10, 3), (11, 7)))
     write_log(tmp_path / "logs/t/m/1", returns((9, 5)))
-    assert curves("logs", "--bins", "10") == {"m": [(10, 3, 2, 2), (20, 7, 0, 1)]}
+    assert curves("logs", "--bins", "10") == {"m": [(7, 3, 2, 2), (11, 7, 0, 1)]}
 
 
 def test_a_point_on_a_fractional_edge_stays_in_its_bin():
-    assert Bins(0.3).ends(np.array([2.1, 2.11])) == pytest.approx([2.1, 2.4])
+    assert pool([made_up([1.9, 2.1, 2.11], [0, 0, 0])], 0.3).xs == pytest.approx([2, 2.11])
+
+
+POINTS = st.lists(st.tuples(st.integers(0, 10**7), st.floats(-1e6, 1e6)), min_size=1, max_size=30)
+
+
+@given(st.lists(POINTS, min_size=1, max_size=4), st.none() | st.integers(0, 10**8))
+def test_a_curve_never_leaves_the_range_of_its_data(seeds, width):
+    runs = [made_up(*zip(*sorted(points), strict=True)) for points in seeds]
+    curve = pool(runs, automatic_width(runs) if width is None else width)
+    xs, ys = np.concatenate(seeds).T
+    assert xs.min() <= curve.xs.min() and curve.xs.max() <= xs.max()
+    assert ys.min() <= curve.mean.min() and curve.mean.max() <= ys.max()
+    assert (np.diff(curve.xs) > 0).all() and curve.seeds.max() <= len(seeds)
 
 
 def test_seeds_are_binned_by_default_only_if_their_steps_differ(tmp_path, curves):
@@ -63,21 +84,79 @@ def test_seeds_are_binned_by_default_only_if_their_steps_differ(tmp_path, curves
     write_log(tmp_path / "logs/t/m/1", returns((9, 3)))
     assert curves("logs") == {"m": [(9, 2, 1, 2), (19, 3, 0, 1)]}
     write_log(tmp_path / "logs/t/m/1", returns((8, 3), (18, 5)))
-    assert curves("logs") == {"m": [(10, 2, 1, 2), (20, 4, 1, 2)]}
+    assert curves("logs") == {"m": [(8.5, 2, 1, 2), (18.5, 4, 1, 2)]}
 
 
 @pytest.mark.parametrize("name", ["scores.json", "scores.json.gz"])
-def test_the_same_learner_is_level_with_its_published_bins(tmp_path, curves, name):
+def test_a_curve_is_the_same_whatever_is_drawn_beside_it(tmp_path, curves, capsys, name):
     published(tmp_path / name, [5, 105, 205], [5, 60, 160])
     write_log(tmp_path / "logs/walker-run/ours/0", returns(*((s, s) for s in range(5, 206, 10))))
-    result = curves("logs", name, "--bins", "30")
-    assert result["ours"] == result["dreamer"] == [(5, 5, 0, 1), (105, 60, 0, 1), (205, 160, 0, 1)]
+    result = curves("logs", name)
+    assert result["dreamer"] == [(5, 5, 0, 1), (105, 60, 0, 1), (205, 160, 0, 1)]
+    assert "lags by 50" in capsys.readouterr().err
+    assert result["ours"] == curves("logs")["ours"] == [(s, s, 0, 1) for s in range(5, 206, 10)]
 
 
 def test_published_episodes_that_are_not_binned_get_bins(tmp_path, curves):
     """Episodes of parallel environments end in bursts, which also lie on a grid."""
     published(tmp_path / "scores.json", [2, 4, 6, 18, 20], [1, 2, 3, None, 5])
-    assert curves("scores.json", "--bins", "10") == {"dreamer": [(10, 2, 0, 1), (20, 5, 0, 1)]}
+    assert curves("scores.json", "--bins", "10") == {"dreamer": [(4, 2, 0, 1), (20, 5, 0, 1)]}
+
+
+def test_bursts_of_single_episodes_are_averaged(tmp_path, curves):
+    xs = [16_000 * burst + 4 * episode for burst in range(1, 63) for episode in range(16)]
+    published(tmp_path / "scores.json", xs, [1000 * (n % 2) for n in range(len(xs))])
+    assert {mean for _, mean, *_ in curves("scores.json")["dreamer"]} == {500}
+
+
+def test_a_seed_that_ends_within_an_interval_of_the_window_is_scored(tmp_path, curves, capsys):
+    xs = [16_000 * burst + 4 * episode for burst in range(1, 63) for episode in range(16)]
+    published(tmp_path / "scores.json", xs, [7] * len(xs))
+    curves("scores.json", "--score", "9e5", "1e6")
+    assert "0: 7.00" in capsys.readouterr().out
+
+
+def test_tasks_that_differ_in_a_sign_or_a_point_stay_apart(tmp_path, curves):
+    scores = {"lag_0.5": 1, "lag_05": 2, "tilt+3": 3, "tilt-3": 4}
+    lines = (f"{task},m,0,10,{score}\n" for task, score in scores.items())
+    (tmp_path / "a.csv").write_text("task,method,seed,step,return\n" + "".join(lines))
+    curves("a.csv")
+    assert {r["task"]: int(r["mean"]) for r in read_csv(tmp_path / "out/curves.csv")} == scores
+
+
+@pytest.mark.parametrize("copy", ["0.bak", "0 (copy)", "backup"])
+def test_a_backup_is_no_second_seed(tmp_path, curves, capsys, copy):
+    folder = tmp_path / "logs/dmc_walker_walk/dmve/0"
+    write_run(folder, resolve(), returns((10, 1)))
+    shutil.copytree(folder, folder.with_name(copy))
+    write_log(folder, returns((10, 1), (20, 2)))
+    assert curves("logs") == {"dmve": [(10, 1, 0, 1), (20, 2, 0, 1)]}
+    assert f"{copy} repeats it" in capsys.readouterr().err
+
+
+def test_one_method_on_different_tasks_in_two_files_has_one_name(tmp_path, curves):
+    (tmp_path / "a.csv").write_text(TABLE)
+    (tmp_path / "b.csv").write_text(TABLE.replace("walker", "cheetah"))
+    assert list(curves("a.csv", "b.csv")) == ["sac"]
+
+
+def test_seeds_from_before_a_setting_pool_with_later_ones(tmp_path, curves):
+    for seed in (0, 1):
+        folder = tmp_path / f"logs/dmc_walker_walk/dmve/{seed}"
+        write_run(folder, resolve(seed=seed), returns((10, 2 * seed)))
+    settings = folder / "config.yaml"
+    settings.write_text(re.sub(r"(?m)^(kl_share|zero_heads):.*\n", "", settings.read_text()))
+    assert curves("logs") == {"dmve": [(10, 1, 1, 2)]}
+
+
+def test_seeds_trained_by_differing_code_are_pointed_out(tmp_path, curves, capsys):
+    for seed in (0, 1):
+        folder = tmp_path / f"logs/dmc_walker_walk/dmve/{seed}"
+        write_run(folder, resolve(seed=seed), returns((10, seed)))
+    record = folder / "run.json"
+    record.write_text(re.sub(r'("dmve.agent": )"\w+"', r'\1"0"', record.read_text()))
+    curves("logs")
+    assert "differing code, in dmve.agent" in capsys.readouterr().err
 
 
 def test_sources_are_never_pooled(tmp_path, curves):
@@ -133,17 +212,6 @@ def test_single_folders_pool_and_count_once(tmp_path, curves):
 def test_a_run_in_any_folder_is_named_by_its_settings(tmp_path, curves):
     write_run(tmp_path / "try", resolve(method="mve_li"), returns((10, 1)))
     assert curves("try", "--tasks", "walker_walk") == {"mve_li": [(10, 1, 0, 1)]}
-
-
-def test_spellings_of_a_task():
-    same = [
-        ["dmc_cup_catch", "dmc_ball_in_cup_catch", "Ball In Cup Catch", "dm_control/cup-catch-v0"],
-        ["atari_james_bond", "ALE/Jamesbond-v5", "JamesbondNoFrameskip-v4"],
-        ["gym_Pendulum-v1", "Pendulum-v1"],
-        ["gym_Pendulum-v0"],
-    ]
-    keys = [{task_key(name) for name in names} for names in same]
-    assert all(len(key) == 1 for key in keys) and len(set().union(*keys)) == len(same)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +281,8 @@ def test_tables_as_people_save_them(tmp_path, curves, table):
 
 def test_a_name_stays_text_in_the_spreadsheet(tmp_path, curves):
     (tmp_path / "table.csv").write_text(TABLE.replace("sac", "=1+1"))
-    assert list(curves("table.csv")) == ["'=1+1"]
+    assert list(curves("table.csv", "--table", "again.csv")) == ["'=1+1"]
+    assert list(curves("again.csv", "--methods", r"^=1\+1$")) == ["'=1+1"]
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,10 @@ from run_support import REAL, finish, start
 
 from dmve.config import names
 from dmve.config.flags import settings_parser
-from dmve.config.settings import OPTIONS, SUITES
+from dmve.config.settings import OPTIONS
 from dmve.config.settling import settle
 from dmve.config.stacking import presets, resolve
+from dmve.config.tasks import SUITES
 from dmve.errors import DmveError
 
 

@@ -1,4 +1,5 @@
 import csv
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dmve.cli import main
-from dmve.dyna import options, study
+from dmve.dyna import cache, options, study
 from dmve.dyna.study import Outcome, Study, Trial
 from dmve.dyna.workers import Workers
 
@@ -139,3 +140,12 @@ def test_help_needs_no_numba_and_the_study_no_tensorflow():
         "assert 'tensorflow' not in sys.modules"
     )
     assert result.returncode == 0, result.stderr
+
+
+def test_the_cache_follows_the_code(tmp_path, monkeypatch):
+    before = cache.cache_folder()
+    copy = shutil.copytree(Path(cache.__file__).parent, tmp_path / "dyna")
+    monkeypatch.setattr(cache, "__file__", str(copy / "cache.py"))
+    assert cache.cache_folder() == before
+    (copy / "physics.py").write_text((copy / "physics.py").read_text().replace("9.8", "1.6"))
+    assert cache.cache_folder() != before

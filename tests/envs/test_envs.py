@@ -1,10 +1,14 @@
+import re
+
 import numpy as np
 import pytest
 from gymnasium import spaces
-from run_support import NUMPY, WALK, finish, rows, start, train_in_numpy
+from run_support import ENVIRONMENT, NUMPY, WALK, finish, rows, start, train_in_numpy
 from toy_envs import Counting, Sampled
 
+import dmve
 from dmve.config.stacking import resolve
+from dmve.config.tasks import CONTROL_SUITE
 from dmve.envs import control, workers
 from dmve.envs.environment import Environment
 from dmve.envs.simulator import SimulationError
@@ -26,6 +30,10 @@ def make(factory=None, **options):
 def play(environment, seed, steps):
     actions = environment.describe()[0].actions.random(np.random.default_rng(0), steps)
     return [environment.reset(seed), *(environment.step(action).row for action in actions)]
+
+
+def test_our_list_of_tasks_is_the_control_suites():
+    assert set(CONTROL_SUITE.values()) == set(suite.ALL_TASKS)
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -202,11 +210,26 @@ def test_the_users_gl_backend_is_respected(tmp_path, backend):
     if backend == "off":
         assert "cannot render" in errors and "libegl1" in errors and not list(tmp_path.iterdir())
     else:
-        assert "egl, fast pixels" in output and not errors
+        assert re.search(r"Renderer +\S.+ through egl, fast pixels", output) and not errors
 
 
-def test_a_missing_gl_library_is_named(monkeypatch):
+@pytest.mark.slow
+def test_gymnasiums_mujoco_tasks_render_without_a_display(tmp_path, monkeypatch):
+    for name in ("MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY"):
+        monkeypatch.delitem(ENVIRONMENT, name, raising=False)
+    options = dict(configs="debug", task="gym_Hopper-v5", obs="image", steps=20, log_images=False)
+    finish(start(NUMPY, logdir=tmp_path, **options))
+    assert next(dmve.episodes(tmp_path))["image"][0].std() > 1
+
+
+@pytest.mark.parametrize(("task", "obs"), [("walker_run", "image"), ("quadruped_escape", "state")])
+def test_a_missing_gl_library_is_named(monkeypatch, task, obs):
     monkeypatch.delenv("MUJOCO_GL", raising=False)
     monkeypatch.setattr("ctypes.util.find_library", lambda name: None)
     with pytest.raises(DmveError, match=r"no GL library.*libegl1"):
-        make(task="dmc_walker_run")
+        make(task=f"dmc_{task}", obs=obs)
+
+
+def test_games_for_two_players_are_not_offered():
+    with pytest.raises(DmveError, match="Unknown task"):
+        make(task="atari_combat")

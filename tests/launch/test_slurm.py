@@ -93,3 +93,12 @@ def test_default_resources_fit_the_partition(monkeypatch):
     assert slurm.default_resources(None) == {"time": "2:00:00", "cpus_per_task": "4"}
     wanted = {"time": "1440", "cpus_per_task": "8", "gpus_per_node": "1"}
     assert slurm.default_resources("gpu") == wanted
+
+
+@pytest.mark.parametrize("partition", ["a,b", "mixed", None])
+def test_a_gpu_is_requested_if_any_node_of_the_partitions_has_one(monkeypatch, partition):
+    lines = ["a 32 gpu:4 infinite", "b 32 gpu:8 infinite"]
+    lines += ["mixed* 2 (null) infinite", "mixed* 16 gpu:v100:2 infinite"]
+    monkeypatch.setattr(slurm, "_ask", lambda *_: "\n".join(lines))
+    wanted = {"time": "1440", "cpus_per_task": "8", "gpus_per_node": "1"}
+    assert slurm.default_resources(partition) == wanted

@@ -7,8 +7,10 @@ import sys
 import pytest
 from sweep_support import returns, script_job, wait_for, write_run
 
-from dmve.backend import devices
+from dmve.backend import devices, nvidia
 from dmve.cli import main
+from dmve.config.flags import settings_parser
+from dmve.config.stacking import presets, resolve
 from dmve.launch import local
 from dmve.launch.jobs import LOG, grid, logged_error, make_job
 from dmve.storage.rundir import RunDir
@@ -51,7 +53,7 @@ def test_bad_flags_start_nothing(tmp_path, capsys, flags, message):
 
 def test_cores_and_gpus_are_divided(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
-    slots = local.divide([0, 1, 2, 3, 8, 9, 10], local.visible_gpus(), 3)
+    slots = local.divide([0, 1, 2, 3, 8, 9, 10], nvidia.visible_gpus(), 3)
     assert [(s.cores, s.gpu) for s in slots] == [([0, 1], "4"), ([2, 3], "6"), ([8, 9, 10], "4")]
     assert [slot.cores for slot in local.divide([0, 1], [], 4)] == [[0], [0], [1], [1]]
 
@@ -132,6 +134,24 @@ def test_finished_runs_drop_their_replay_and_then_cannot_be_extended(tmp_path, c
     assert not RunDir(job.folder).replay.exists()
     assert sweep(tmp_path, "--configs", "debug", "--steps", "800") == 1
     assert "dropped its replay" in capsys.readouterr().err and not (job.folder / LOG).exists()
+
+
+def test_a_smaller_goal_drops_no_replay_that_a_run_still_needs(tmp_path, capsys):
+    job = make_job(tmp_path, ["debug"], {"steps": 800})
+    write_run(job.folder, job.config, returns((400, 1)), finished=False)
+    RunDir(job.folder).finish(400)
+    assert sweep(tmp_path, "--configs", "debug", "--steps", "400", "--drop_replay") == 0
+    assert RunDir(job.folder).replay.exists() and "goal of 800" in capsys.readouterr().err
+
+
+def test_a_waiting_job_keeps_its_settings_through_edits(tmp_path, monkeypatch):
+    settings = tmp_path / "mine.yaml"
+    settings.write_text("horizon: 7\nenv_kwargs: {g: 9.5, name: '1e3'}\nweight_decay_pattern: -x")
+    job = make_job(tmp_path, ["debug", str(settings)], {"task": "gym_Pendulum-v1"})
+    settings.write_text("horizon: 9")
+    monkeypatch.setitem(presets()["debug"], "top_k", 1)
+    flags = vars(settings_parser("", "").parse_args(job.command[4:]))
+    assert resolve(**flags | {"logdir": ""}) == job.config
 
 
 @pytest.mark.slow

@@ -75,6 +75,13 @@ def test_the_verdict_follows_the_interval():
     assert verdicts == ["supported", "contradicted", "undecided", "undecided", "undecided"]
 
 
+@pytest.mark.parametrize(("dreamer", "verdict"), [(2, "no verdict"), (200, "supported")])
+def test_only_agents_that_have_learned_support_a_claim(tmp_path, dreamer, verdict):
+    study = plan(tmp_path, "--figures", "3", "--task", "walker_run", "--method", "dmve", "dreamer")
+    fill(study, lambda arm: dreamer + 20 * (arm.method == "dmve"))
+    assert [claim.verdict for claim in claims(study) if claim.difference] == [verdict]
+
+
 def test_scores_use_the_stated_window_of_finished_runs(tmp_path):
     study = plan(tmp_path, "--figures", "1", "--horizon", "15", "--seeds", "0", "1")
     done, halted = study.all_jobs

@@ -1,5 +1,7 @@
 """Never lose a run: real processes, real signals and real damage."""
 
+import contextlib
+import errno
 import json
 import os
 import random
@@ -10,6 +12,10 @@ import signal
 import time
 
 import pytest
+from gymnasium.spaces import Box
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy_train import NumpyPrograms
 from run_support import (
     NUMPY,
     REAL,
@@ -27,15 +33,19 @@ from run_support import (
     train_in_numpy,
     wait_for,
 )
-from toy_envs import Counting
+from toy_envs import Counting, Sampled
 
 import dmve
 from dmve.config.settling import settle_alone
 from dmve.config.stacking import FORMER_VALUES, resolve
 from dmve.errors import DmveError
+from dmve.launch import sweeps
+from dmve.launch.jobs import Job
 from dmve.storage.rundir import RunDir
 from dmve.training import loop
 from dmve.training.collector import exploration_amount
+from dmve.training.footprint import disk_bytes
+from dmve.training.startup import run_training
 
 FOREVER = WALK | {"steps": 1e9}
 OLD_STEPS = 300
@@ -162,6 +172,87 @@ def test_the_best_checkpoint_is_the_best_evaluations(tmp_path):
     )
 
 
+def test_the_best_checkpoint_goes_back_with_the_log(tmp_path):
+    class Generous(Counting):
+        pay = 1
+
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, Generous.pay, *rest
+
+    options = dict(configs="debug", task="gym_pay", obs="state", logdir=tmp_path)
+    train_in_numpy(Generous, steps=200, **options)
+    Generous.pay = 9
+    train_in_numpy(Generous, steps=300, **options)
+    assert saved(tmp_path, "best")["score"] == 90
+    (tmp_path / "checkpoints/previous.npz").rename(tmp_path / "checkpoints/latest.npz")
+    Generous.pay = 2  # As if killed before the save, in an environment that does not repeat itself.
+    train_in_numpy(Generous, steps=400, **options)
+    logged = max(row.get("test/return", 0) for row in rows(tmp_path))
+    assert saved(tmp_path, "best")["score"] == logged == 20
+
+
+def test_an_open_episode_resumes_though_its_pixels_are_rounded_otherwise(tmp_path, caplog):
+    class Flickering(Counting):
+        offset = 0
+
+        def observe(self, action):
+            seen = super().observe(action)
+            return seen | {"image": seen["image"] + Flickering.offset}
+
+    for Flickering.offset, steps in enumerate((205, 300)):
+        options = dict(configs="debug", task="gym_flicker", steps=steps, log_images=False)
+        train_in_numpy(Flickering, logdir=tmp_path, **options)
+    assert "Resuming at step 205" in caplog.text and "restarts" not in caplog.text
+
+
+STEPS = st.integers(1, 500)
+COMMANDS = st.tuples(st.sampled_from(["train", "cut", "drop", "other"]), STEPS)
+
+
+@settings(max_examples=25)
+@given(st.lists(COMMANDS, min_size=2, max_size=5))
+def test_no_commands_lose_what_the_user_did_not_give_up(tmp_path_factory, commands):
+    root = tmp_path_factory.mktemp("sweep")
+    run = RunDir(root / "run")
+    kept, updates, goal = [], 0, 0
+    for command, steps in commands:
+        options = WALK | dict(logdir=run.path, steps=steps)
+        job = Job(resolve(**options), run.path, ())
+        with contextlib.suppress(DmveError), pytest.MonkeyPatch.context() as patch:
+            if command == "drop" and job.finished:
+                sweeps.train([job], sweeps.Launch(root, drop_replay=True))
+            elif command == "other" and run.has_begun():
+                train_in_numpy(**options | {"top_k": 1})
+            elif command in ("train", "cut"):
+                if command == "cut":
+                    patch.setattr(loop.Loop, "_evaluate", stop)
+                train_in_numpy(**options)
+        if not run.has_logged():
+            continue
+        assert run.config().steps >= goal and saved(run.path)["applied"] >= updates
+        goal, updates = run.config().steps, saved(run.path)["applied"]
+        if not run.replay.exists():
+            assert step_of(run.path) >= goal and any(name == "drop" for name, _ in commands)
+            continue
+        stored = [episode["reward"].tolist() for episode in dmve.episodes(run.path)]
+        assert stored[: len(kept)] == kept
+        assert len(stored) == sum("train/return" in row for row in rows(run.path))
+        kept = stored
+
+
+def stop(_):
+    raise DmveError("Stopped.")
+
+
+def test_a_small_replay_of_large_rows_takes_the_disk_that_was_announced(tmp_path):
+    options = dict(configs="debug", task="gym_wide", replay_capacity=100, steps=1500, time_limit=20)
+    train_in_numpy(lambda: Sampled(Box(-1, 1, (20_000,))), logdir=tmp_path, **options)
+    run = RunDir(tmp_path)
+    used = sum(path.stat().st_size for path in run.replay.iterdir())
+    assert used < disk_bytes(run.config(), run.spaces(), 0) < 0.3 * 1500 * 80_000
+
+
 # Refusals
 
 
@@ -232,7 +323,7 @@ def test_a_faulty_environment_is_named_and_the_run_resumes(tmp_path, fault, mess
     (tmp_path / "draft").write_text(fault)
     (tmp_path / "draft").rename(switch)
     _, errors = finish(process, 1)
-    assert message in errors and errors.count("\n") == 1 and not any(map(is_alive, workers))
+    assert message in errors.splitlines()[0] and not any(map(is_alive, workers))
     switch.unlink()
     options["steps"] = step_of(folder) + 200
     whole = train_in_numpy(logdir=tmp_path / "whole", **options)
@@ -260,6 +351,28 @@ def test_an_unwritable_folder_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(DmveError, match="writable folder"):
         train_in_numpy(logdir=tmp_path / "file" / "run", **WALK)
+
+
+def test_a_system_error_that_is_not_the_folders_gives_its_own_cause(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr("dmve.storage.replay.Replay.add", refuse)
+    with pytest.raises(DmveError, match="Too many open files") as caught:
+        train_in_numpy(logdir=tmp_path, **WALK)
+    assert "folder" not in str(caught.value)
+
+
+def test_a_run_that_ends_on_a_non_finite_update_is_not_finished(tmp_path):
+    class Overflowing(NumpyPrograms):
+        def update(self, state, batch, key):
+            if state["applied"] < 14:
+                return super().update(state, batch, key)
+            return state | {"skipped_in_a_row": state["skipped_in_a_row"] + 1}, {}
+
+    with pytest.raises(DmveError, match="2 update.* not finite"):
+        run_training(resolve(logdir=tmp_path, **WALK), None, Overflowing)
+    assert saved(tmp_path)["skipped_in_a_row"] == 0 and not RunDir(tmp_path).status().finished
 
 
 def test_a_failed_video_does_not_end_training(tmp_path, caplog, monkeypatch):

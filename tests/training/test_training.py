@@ -1,5 +1,6 @@
 """Whole runs with the real agent, and what a user does with them afterwards."""
 
+import gc
 import json
 import shutil
 import subprocess
@@ -90,6 +91,12 @@ memory, actions = model.reset(0), []
 for row in range(8):
     action, memory = model.step({name: array[row] for name, array in inputs.items()}, memory)
     actions.append(action.numpy())
+flat = model.signatures["reset"](seed=tf.constant(0))
+for row in range(8):
+    seen = {name: tf.constant(array[row]) for name, array in inputs.items()}
+    flat = model.signatures["serving_default"](**seen, **flat)
+    np.testing.assert_allclose(flat.pop("action"), actions[row], atol=1e-6)
+    assert flat.pop("action_repeat") == 2
 assert "dmve" not in sys.modules
 np.save(sys.argv[3], actions)
 """
@@ -97,7 +104,7 @@ np.save(sys.argv[3], actions)
 
 @pytest.mark.parametrize(("task", "obs"), [("Pendulum-v1", "both"), ("CartPole-v1", "state")])
 def test_a_loaded_and_an_exported_policy_act_alike(tmp_path, task, obs):
-    options = WALK | dict(task=f"gym_{task}", obs=obs, steps=120, log_images=False)
+    options = WALK | dict(task=f"gym_{task}", obs=obs, steps=120, log_images=False, action_repeat=2)
     run = dmve.train(logdir=tmp_path / "run", **options)
     episode = next(dmve.episodes(run))
     inputs = {name: episode[name][:8] for name in ("image", "state") if name in episode}
@@ -153,6 +160,18 @@ def test_an_upstream_command_line_with_workers_that_never_import_tensorflow(tmp_
     finish(start(REAL, *line.split(), logdir=tmp_path, env_kwargs={"no_tensorflow": True}, **WALK))
     last = [row for row in rows(tmp_path) if "updates" in row][-1]
     assert (last["updates"], last["expl_amount"], "model_loss" in last) == (12, 0.1, False)
+
+
+@pytest.mark.slow
+def test_training_leaves_no_graph_of_its_update_behind(tmp_path):
+    def operations_alive(seed):
+        dmve.train(logdir=tmp_path / str(seed), seed=seed, steps=120, **WALK)
+        gc.collect(), gc.collect()  # The first frees the gradients that hold the graphs.
+        graphs = (x for x in gc.get_objects() if issubclass(type(x), tf.Graph))
+        return sum(len(graph.get_operations()) for graph in graphs)
+
+    first = operations_alive(0)
+    assert operations_alive(1) < first + 200  # The update alone has thousands.
 
 
 def test_atari_trains(tmp_path):

@@ -5,19 +5,23 @@ import json
 import math
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from dmve.analysis.readers.text import read_text
-from dmve.analysis.runs import STEP, TIME, Run, survivors, task_key
+from dmve.analysis.runs import STEP, TIME, Run, survivors
+from dmve.config.names import task_folder
 from dmve.config.options import parse_yaml
 from dmve.config.settings import OPTIONS
 from dmve.config.settling import settle_alone
 from dmve.config.stacking import FORMER_VALUES, completed, stack
+from dmve.config.tasks import is_same_task
 from dmve.errors import DmveError, nearest
 from dmve.launch.jobs import LOG
 from dmve.storage.rows import Row, parse_row
+from dmve.storage.rundir import RunDir
 
 METRICS, CONFIG = "metrics.jsonl", "config.yaml"
 ELAPSED = "time/elapsed"
@@ -47,9 +51,10 @@ def read_folder(path: Path, given: Path, xaxis: str, yaxis: str) -> Run:
         method = log.name.partition(".")[0]
     settings = {key: str(value) for key, value in config.items() if key not in INCIDENTAL}
     xs, ys, notes = read_log(log, xaxis, yaxis)
-    return Run(
-        task, method, seed, source.resolve(), xs, ys, settings, notes=tuple(notes), folder=folder
-    )
+    run = Run(task, method, seed, source.resolve(), xs, ys, settings, notes=tuple(notes))
+    with contextlib.suppress(DmveError):  # A log is worth drawing without its run.json.
+        run = replace(run, code=RunDir(folder).code())
+    return replace(run, folder=folder)
 
 
 def _read_config(path: Path) -> Row:
@@ -62,18 +67,18 @@ def _read_config(path: Path) -> Row:
 
 
 def _identify(folder: Path, depth: int, config: Row) -> tuple[Path, str, str, str]:
-    """Source, task, method and seed: from the path if it has the usual layout."""
+    """Source, task, method and seed. A config.yaml knows the task and the seed best."""
+    source, task, method, seed = folder.parent, "unknown", config.get("method", folder.name), "0"
     if len(folder.parts) > 3:
-        task, method, seed = folder.parts[-3:]
-        if "task" in config:
-            usual = task_key(task) == task_key(str(config["task"]))
+        above = folder.parts[-3]
+        if own := str(config.get("task", "")):
+            usual = above == task_folder(own) or is_same_task(above, own)
         else:
-            usual = depth >= 3 or bool(SEED_FOLDER.fullmatch(seed))
+            usual = depth >= 3 or bool(SEED_FOLDER.fullmatch(folder.name))
         if usual:
-            return folder.parents[2], task, method, seed
-    defaults = {"task": "unknown", "method": folder.name, "seed": 0}
-    task, method, seed = (str(config.get(key, value)) for key, value in defaults.items())
-    return folder.parent, task, method, seed
+            source, (task, method, seed) = folder.parents[2], folder.parts[-3:]
+            seed = numbered[0] if (numbered := SEED_FOLDER.match(seed)) else seed  # Or 0.bak.
+    return source, str(config.get("task", task)), str(method), str(config.get("seed", seed))
 
 
 def read_log(path: Path, xaxis: str, yaxis: str) -> tuple[np.ndarray, np.ndarray, list[str]]:

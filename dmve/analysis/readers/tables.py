@@ -11,8 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
+from dmve.analysis.curves import from_text
 from dmve.analysis.readers.text import read_text
-from dmve.analysis.runs import RETURN, STEP, Run, task_names
+from dmve.analysis.runs import RETURN, STEP, Run
+from dmve.config.tasks import task_names
 from dmve.errors import DmveError
 
 NAMES = ("task", "method", "seed")
@@ -56,6 +58,7 @@ def _records(path: Path, xaxis: str, yaxis: str) -> Iterator[tuple[str, str, str
             raise DmveError(f"{place} lacks a task, method or seed. Fill them in or delete it.")
         if xaxis == STEP and re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", x):
             raise DmveError(f"{place}: the step {x!r} is ambiguous. Write it without separators.")
+        task, method, seed = map(from_text, (task, method, re.sub(r"[.,]0+$", "", seed)))
         yield task, method, seed, _number(x, delimiter, place), _number(y, delimiter, place)
 
 

@@ -43,7 +43,7 @@ def measure(
         workers.started(config, 1) as (worker,),
         workers.started(endless, min(rollouts, ROLLOUTS_AT_ONCE)) as branches,
     ):
-        run.require_spaces(spaces := worker.call("describe")[0])
+        run.require_spaces(spaces := worker.call("describe").spaces)
         learner = Learner.of(config, spaces, saved)
         from dmve.analysis.value_error.estimates import estimator  # Only now is TensorFlow loaded.
 

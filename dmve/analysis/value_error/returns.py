@@ -10,7 +10,7 @@ from dmve import seeds
 from dmve.envs.simulator import SimulationError
 from dmve.envs.workers import Worker
 from dmve.errors import DmveError
-from dmve.training.collector import Episode, stack
+from dmve.training.collector import Episode, repeatable, stack
 from dmve.training.learner import Learner
 
 TAIL = 0.02  # A rollout stops once the discount has fallen to this.
@@ -60,7 +60,7 @@ def _roll_out(
     for lane, worker in enumerate(workers):
         worker.send("branch", episode.seed, past["action"][1:], seeds.integer(name, lane))
     rows = [worker.receive() for worker in workers]
-    if any(not np.array_equal(new[key], past[key][-1]) for new in rows for key in new):
+    if any(not np.array_equal(new[key], past[key][-1]) for new in rows for key in repeatable(new)):
         raise DmveError(
             f"An episode of {config.task} does not follow from its seed and actions, so its states "
             "cannot be visited again. Make reset(seed) decide all of its chance."

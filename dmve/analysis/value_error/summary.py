@@ -12,8 +12,8 @@ from scipy.stats import rankdata
 
 from dmve.analysis import style
 from dmve.analysis.statistics import Interval, mean_interval
-from dmve.analysis.text_table import aligned
 from dmve.analysis.value_error import Measurement
+from dmve.text import aligned
 
 LABELS = {
     "target": "the run's target",
