@@ -75,7 +75,8 @@ def is_same_task(one: str, other: str) -> bool:
 def task_names(spellings: Iterable[str]) -> dict[str, str]:
     """Each spelling's common name: the one in the style of --task, if there is one."""
     keys = {name: task_key(name) for name in set(spellings)}
-    suites, tasks = defaultdict(set), defaultdict(list)
+    suites: dict[str, set[str]] = defaultdict(set)
+    tasks = defaultdict(list)
     for suite, words in keys.values():
         suites[words] |= {suite} - {""}
     for name, (suite, words) in keys.items():

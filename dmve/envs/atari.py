@@ -1,5 +1,7 @@
 """Atari games as the Dreamer paper plays them: sticky actions, no-op starts, whole games."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dmve.config.settings import Config
@@ -12,7 +14,7 @@ MAX_NOOPS = 30
 
 class Atari:
     renderer = "the emulator's own"
-    modules = ()
+    modules: Sequence[str] = ()
     declares_its_end = True
 
     def __init__(self, config: Config):

@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from dmve.errors import DmveError, nearest
 
 
 class ControlSuite:
-    modules = ()
+    modules: Sequence[str] = ()
 
     def __init__(self, config: Config, filmed: bool):
         if config.task not in CONTROL_SUITE:
@@ -40,7 +41,8 @@ class ControlSuite:
             [Part([name], list(spec.shape)) for name, spec in self._env.observation_spec().items()],
             sees_state=config.obs != "image",
         )
-        self._camera, self.renderer = None, "no rendering"
+        self._camera: Any = None
+        self.renderer = "no rendering"
         if needs_gl:
             self._open_camera(2 if domain == "quadruped" else 0, fast=config.render == "fast")
 

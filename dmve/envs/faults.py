@@ -10,7 +10,7 @@ from typing import Any
 from dmve.errors import DmveError
 
 OURS = str(Path(__file__).parents[1]) + "/"
-LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<")
+LIBRARIES = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
 
 
 class EnvironmentFault(DmveError):
@@ -33,6 +33,8 @@ def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
 def fault(task: str, error: BaseException) -> EnvironmentFault:
     """An environment that was installed as a library is shown by its last few frames."""
     frames = users_frames(error) or traceback.extract_tb(error.__traceback__)[-4:]
+    for frame in frames:  # cloudpickle brings a script's code to a worker without its file's name.
+        frame.filename = frame.filename.replace("<dynamic-code>", "<your script>")
     what = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else None
     result = EnvironmentFault(
         f"The environment {task} {what or f'raised {error!r}'} at {frames[-1].filename}:"

@@ -3,7 +3,7 @@
 import importlib
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium
@@ -78,7 +78,7 @@ class Gym:
         layers = list(_layers(self._env))
         homes = {kind.__module__ for layer in layers for kind in type(layer).__mro__}
         ignored = ("gymnasium", "builtins", "typing", "abc")
-        self.modules = [name for name in homes if name.partition(".")[0] not in ignored]
+        self.modules: Sequence[str] = [x for x in homes if x.partition(".")[0] not in ignored]
         self.declares_its_end = any(isinstance(x, gymnasium.wrappers.TimeLimit) for x in layers)
         _in_use[id(self._env.unwrapped)] = self
 

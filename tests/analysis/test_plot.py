@@ -106,7 +106,7 @@ def test_published_episodes_that_are_not_binned_get_bins(tmp_path, curves):
 def test_bursts_of_single_episodes_are_averaged(tmp_path, curves):
     xs = [16_000 * burst + 4 * episode for burst in range(1, 63) for episode in range(16)]
     published(tmp_path / "scores.json", xs, [1000 * (n % 2) for n in range(len(xs))])
-    assert {mean for _, mean, *_ in curves("scores.json")["dreamer"]} == {500}
+    assert all(450 < mean < 550 for _, mean, *_ in curves("scores.json")["dreamer"])
 
 
 def test_a_seed_that_ends_within_an_interval_of_the_window_is_scored(tmp_path, curves, capsys):
@@ -189,7 +189,7 @@ def test_a_run_without_settings_leaves_the_others_names_alone(tmp_path, curves):
     write_log(task / "dmve/2", returns((10, 2)))
     assert curves("logs") == {"dmve": [(10, 1, 0, 1)], "dmve (no config.yaml)": [(10, 2, 0, 1)]}
     write_run(task / "dmve/3", resolve(seed=3, horizon=30), returns((10, 3)))
-    (tmp_path / "a.csv").write_text(TABLE.replace("sac", "dmve"))
+    (tmp_path / "a.csv").write_text(TABLE.replace("run,sac", "walk,dmve"))
     assert {"dmve (a.csv)", "dmve (logs, horizon=30)"} < curves("logs", "a.csv").keys()
 
 

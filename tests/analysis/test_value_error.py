@@ -40,7 +40,7 @@ class Obedient(Constant):
 
 def learner_for(factory, **options):
     options = dict(task="gym_toy", cnn_depth=1, horizon=4) | options
-    spaces, _ = Environment(resolve(**options), factory).describe()
+    spaces = Environment(resolve(**options), factory).describe().spaces
     return make_learner(spaces=spaces, **options)
 
 

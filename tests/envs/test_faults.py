@@ -45,9 +45,10 @@ def test_an_exception_shows_the_users_own_line_and_keeps_its_cause(train, parall
     def solve(count):
         return np.linalg.solve([[float(count < 150)]], [1.0])
 
-    with pytest.raises(DmveError, match=r"at \S+test_faults.py:\d+\.") as caught:
+    with pytest.raises(DmveError, match=f":{solve.__code__.co_firstlineno + 1}. ") as caught:
         train(scripted(Box(0, 1, (1,)), solve), parallel=parallel)
-    assert "np.linalg.solve([[" in str(caught.value) and "site-packages" not in str(caught.value)
+    assert "in solve" in str(caught.value) and "site-packages" not in str(caught.value)
+    assert "return self.see(self.count), 1.0" in str(caught.value)
     assert isinstance(caught.value.__cause__, np.linalg.LinAlgError)
 
 

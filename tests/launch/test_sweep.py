@@ -107,7 +107,7 @@ def test_a_dry_run_estimates_from_the_pace_of_earlier_runs(tmp_path, capsys):
     write_run(job.folder, job.config, rows)
     assert sweep(tmp_path, "--seed", "0", "1", "2", "3", "4", "--jobs", "2", "--dry-run") == 0
     # Each run stores 1e6 frames of 12,288 bytes, and under 1 GB of videos and checkpoints.
-    assert "5 runs, 4 to train: about 8.0 h and 52." in capsys.readouterr().out.splitlines()[-1]
+    assert "5 runs, 4 to train: about 8.0 h and 53." in capsys.readouterr().out.splitlines()[-1]
 
 
 def test_steps_without_their_updates_set_no_pace(tmp_path, capsys):

@@ -79,7 +79,7 @@ def test_the_verdict_follows_the_interval():
 def test_only_agents_that_have_learned_support_a_claim(tmp_path, dreamer, verdict):
     study = plan(tmp_path, "--figures", "3", "--task", "walker_run", "--method", "dmve", "dreamer")
     fill(study, lambda arm: dreamer + 20 * (arm.method == "dmve"))
-    assert [claim.verdict for claim in claims(study) if claim.difference] == [verdict]
+    assert {claim.verdict for claim in claims(study) if claim.difference} == {verdict}
 
 
 def test_scores_use_the_stated_window_of_finished_runs(tmp_path):

@@ -200,6 +200,7 @@ def test_an_open_episode_resumes_though_its_pixels_are_rounded_otherwise(tmp_pat
             seen = super().observe(action)
             return seen | {"image": seen["image"] + Flickering.offset}
 
+    caplog.set_level("INFO", "dmve")
     for Flickering.offset, steps in enumerate((205, 300)):
         options = dict(configs="debug", task="gym_flicker", steps=steps, log_images=False)
         train_in_numpy(Flickering, logdir=tmp_path, **options)
@@ -221,7 +222,7 @@ def test_no_commands_lose_what_the_user_did_not_give_up(tmp_path_factory, comman
         job = Job(resolve(**options), run.path, ())
         with contextlib.suppress(DmveError), pytest.MonkeyPatch.context() as patch:
             if command == "drop" and job.finished:
-                sweeps.train([job], sweeps.Launch(root, drop_replay=True))
+                sweeps.train([job], sweeps.Launch(root, 1, None, False, True, None))
             elif command == "other" and run.has_begun():
                 train_in_numpy(**options | {"top_k": 1})
             elif command in ("train", "cut"):
@@ -370,7 +371,7 @@ def test_a_run_that_ends_on_a_non_finite_update_is_not_finished(tmp_path):
                 return super().update(state, batch, key)
             return state | {"skipped_in_a_row": state["skipped_in_a_row"] + 1}, {}
 
-    with pytest.raises(DmveError, match="2 update.* not finite"):
+    with pytest.raises(DmveError, match=r"2 update.* not finite"):
         run_training(resolve(logdir=tmp_path, **WALK), None, Overflowing)
     assert saved(tmp_path)["skipped_in_a_row"] == 0 and not RunDir(tmp_path).status().finished
 
