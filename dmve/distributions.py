@@ -78,7 +78,8 @@ class SquashedGaussian:
         """Actions and their log-densities, taken before squashing: float32 cannot undo it."""
         mean, std = _mean_and_std(*self._parameters)
         unsquashed = mean + std * noise.normal("action", [count, *self._shape])
-        log_slope = tfp.bijectors.Tanh().forward_log_det_jacobian(unsquashed)
+        # log(1 - tanh^2). The Tanh bijector's cache would keep every traced graph alive.
+        log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
         density = tfd.Normal(mean, std).log_prob(unsquashed) - log_slope
         return tf.tanh(unsquashed), tf.reduce_sum(density, -1)
 
