@@ -11,6 +11,7 @@ defaults:
   log_every: 1e3
   log_scalars: True
   log_images: True
+  wandb: ''
   checkpoint_every: 240
   precision: auto
   jit: auto
@@ -19,6 +20,9 @@ defaults:
   task: dmc_walker_walk
   env_kwargs: {}
   obs: auto
+  obs_keys: ''
+  read_as: {}
+  cameras: ''
   render: exact
   envs: 1
   parallel: none
@@ -62,6 +66,9 @@ defaults:
   weight_decay_pattern: .*
   dataset_balance: False
   replay_capacity: 0
+  dataset: ''
+  init_from: ''
+  init_part: all
   # Behaviour
   method: dmve
   agent: dmve:Agent

@@ -29,13 +29,22 @@ from dmve.envs import workers
 from dmve.envs.spaces import Fields
 from dmve.errors import exit_status
 from dmve.training.batches import with_continuations
+from dmve.training.films import PREDICTED_SEQUENCES
 from dmve.training.learner import Learner, tensorflow_programs
-from dmve.training.loop import PREDICTED_SEQUENCES
 
 CHECKOUT = Path(__file__).parents[1]
 # The host is taken to have NumPy, SciPy, Pillow, imageio, lxml, absl, tqdm, cloudpickle,
 # protobuf and TensorBoard, as machine-learning images do.
-WHEELS = ("dm_control", "dm-env", "dm-tree", "glfw", "mujoco-core", "PyOpenGL", "ruamel.yaml")
+WHEELS: tuple[str, ...] = (
+    "dm_control",
+    "dm-env",
+    "dm-tree",
+    "glfw",
+    "mujoco-core",
+    "PyOpenGL",
+    "ruamel.yaml",
+)
+WHEELS += ("farama-notifications", "gymnasium", "zstandard")
 UNUSED = ("dm_control/locomotion", "dm_control/manipulation", "dm_control/suite/dog_assets", "bin")
 GL_LOADERS = ("libEGL.so.1", "libGLdispatch.so.0", "libOpenGL.so.0")
 LAUNCHER = """#!/bin/sh
@@ -71,7 +80,7 @@ def export(config: Config, root: Path) -> None:
         "collect": decision(config.envs),
         "evaluate": decision(1),
     }
-    if spaces.image:
+    if spaces.pictures:
         batch = zeros(spaces.batch, PREDICTED_SEQUENCES, config.batch_length)
         examples["predict"] = learner.model, batch, key
 

@@ -19,7 +19,9 @@ from dmve.backend.allocator import keep_freed_memory
 from dmve.config import flags
 from dmve.config.settling import settle
 from dmve.config.stacking import resolve
-from dmve.envs.spaces import Actions, Part, Spaces
+from dmve.envs.actions import Actions
+from dmve.envs.parts import Part, Picture
+from dmve.envs.spaces import Spaces
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
 from dmve.training.batches import BATCHES_AHEAD
@@ -77,7 +79,7 @@ def long_run(folder: Path, steps: int) -> None:
 
 
 def short_episodes(folder: Path) -> None:
-    spaces = Spaces(Actions(choices=2), None, [Part([], [4])], sees_state=True)
+    spaces = Spaces(Actions.choice(2), (), (Part([], [4]),), sees_state=True)
     replay, rows = Replay(folder, spaces), episode(spaces, 6)
     for mark in (10_000, 1_000_000):
         while len(replay) < mark:
@@ -86,7 +88,7 @@ def short_episodes(folder: Path) -> None:
 
 
 def flat_memory() -> None:
-    spaces = Spaces(Actions.box(-np.ones(6), np.ones(6)), Part(["image"], [64, 64, 3]))
+    spaces = Spaces(Actions.box(-np.ones(6), np.ones(6)), (Picture(["image"], [64, 64, 3]),))
     config = settle(resolve("debug"), discrete=False)
     keep_freed_memory(config)
     learner = Learner(config, spaces, tensorflow_programs(config, spaces))

@@ -5,7 +5,6 @@ Equation numbers are those of the DMVE paper (Wang et al., arXiv 2009.09593). Sh
 with B sequences of T rows, N starts among those rows, and H imagined steps.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +14,12 @@ from tensorflow import stop_gradient
 from dmve import planner
 from dmve.backend.kernels import Tensor, Tensors, expect_shape, float32, fused
 from dmve.backend.layers import Layers
-from dmve.distributions import Noise, OneHot, SquashedGaussian, tfd, unit_gaussian_loss
-from dmve.envs.spaces import IMAGE_SHAPE
+from dmve.distributions import Noise, Policy, nearest_action, tfd, unit_gaussian_loss
+from dmve.envs.spaces import MASK, depth_as_grey
 from dmve.errors import DmveError
 from dmve.networks import Networks, State, merge_time, swap_time, take
+
+MASK_LOSS_SCALE = 10  # As for `pcont`: a bit that decides so much is worth its nats.
 
 # Value estimates
 #
@@ -168,15 +169,15 @@ class Agent:
         reward = tf.tanh(reward) if config.clip_rewards == "tanh" else reward
         errors = unit_gaussian_loss(nets.reward(features), reward)
         terms = {"reward_loss": config.reward_loss_scale * errors}
-        if self.spaces.image:
+        if self.spaces.pictures:
             images = belief.reconstruction["image"], rows["image"]
             errors = image_loss(*(tf.reshape(x, [x.shape[0], -1]) for x in images))
             # A pixel counts for all those that it is the mean of.
-            terms["image_loss"] = (IMAGE_SHAPE[0] // config.image_size) ** 2 * errors
-        if self.spaces.sees_state:
-            state = self.preprocess(rows)["state"]
-            errors = unit_gaussian_loss(float32(belief.reconstruction["state"]), state)
-            terms["state_loss"] = tf.reduce_sum(errors, -1)
+            terms["image_loss"] = (self.spaces.side // config.image_size) ** 2 * errors
+        for name, scale in (("state", 1), (MASK, MASK_LOSS_SCALE)):
+            if name in self.spaces.inputs:
+                mean, seen = float32(belief.reconstruction[name]), self.preprocess(rows)[name]
+                terms[f"{name}_loss"] = scale * tf.reduce_sum(unit_gaussian_loss(mean, seen), -1)
         if config.pcont:
             going_on = tfd.Bernoulli(nets.continuation(features))
             errors = -going_on.log_prob(config.discount * rows["discount"])
@@ -196,13 +197,17 @@ class Agent:
         )
 
     def downsample(self, rows: Tensors) -> Tensors:
-        if not self.spaces.image:
-            return rows
-        return rows | {"image": self.kernels.pool(rows["image"], self.config.image_size)}
+        """Makes `image` all cameras' channels as levels of grey, at the agent's size."""
+        images = [rows["image"]] if "image" in rows else []
+        if "depth" in rows:
+            grey = tf.clip_by_value(depth_as_grey(rows["depth"], self.units), -512, 767)
+            images = [*map(float32, images), grey]
+        pooled = [self.kernels.pool(image, self.config.image_size) for image in images]
+        return rows | {"image": tf.concat(pooled, -1)} if pooled else rows
 
     def preprocess(self, rows: Tensors) -> Tensors:
-        inputs = {}
-        if self.spaces.image:
+        inputs = {MASK: float32(rows[MASK])} if self.spaces.mask else {}
+        if self.spaces.pictures:
             inputs["image"] = self.kernels.cast_result(centred)(rows["image"])
         if self.spaces.sees_state:
             standard = (rows["state"] - self.units["state_mean"]) / self.units["state_std"]
@@ -217,11 +222,11 @@ class Agent:
         times = np.arange(length - self.config.pcont)[:: -self.config.imagine_every][::-1]
         return (length * np.arange(size)[:, None] + times).ravel()
 
-    def act(self, features: Tensor) -> SquashedGaussian | OneHot:
+    def act(self, features: Tensor, legal: Tensor | None = None) -> Policy:
+        """In imagination, the world model says which actions are legal."""
+        legal = self.nets.decoder.legal(features) if legal is None else legal
         output = self.nets.actor(features)
-        if self.spaces.actions.discrete:
-            return OneHot(output)
-        return SquashedGaussian(output, self.config.action_init_std)
+        return Policy(self.spaces.actions, output, self.config.action_init_std, legal)
 
     def imagine(self, start: State, noise: Noise) -> Tensor:
         """Roll the prior under the actor. Returns s_0..s_H as [H + 1, N, z + h]."""
@@ -267,20 +272,17 @@ class Agent:
         checked("critic_target", target, M=states_with_targets, N=starts.size)
         mean_objective = masked_mean(objective.value, rollout.mask)
         actor = Result(-mean_objective, objective.metrics)
-        entropy = self.act(stop_gradient(start.features)).entropy(noise.fork("entropy"))
-        entropy = masked_mean(entropy, real.mask)
-        actor = self.with_entropy_bonus(actor, entropy) if self.config.action_spread else actor
+        policy = self.act(stop_gradient(start.features))
+        entropy = masked_mean(policy.entropy(noise.fork("entropy")), real.mask)
+        if spread := self.config.action_spread:
+            wanted = masked_mean(policy.entropy_at(spread), real.mask)
+            actor = self.with_entropy_bonus(actor, entropy, wanted)
         critic = checked("critic_loss", self.critic_loss(rollout, stop_gradient(target.value)))
         value = masked_mean(rollout.value, rollout.mask)
         return actor.logging(action_ent=entropy), critic.logging(value_mean=value, **target.metrics)
 
-    def with_entropy_bonus(self, loss: Result, entropy: Tensor) -> Result:
+    def with_entropy_bonus(self, loss: Result, entropy: Tensor, target: Tensor) -> Result:
         """As in SAC, the bonus grows while the entropy is below its target, and else shrinks."""
-        actions, spread = self.spaces.actions, self.config.action_spread
-        if actions.discrete:
-            target = spread * math.log(actions.size)
-        else:
-            target = actions.size * math.log(2 * spread)
         log_bonus = self.nets.log_bonus
         bonus, excess = stop_gradient(tf.exp(log_bonus)), stop_gradient(entropy - target)
         steering = (log_bonus - stop_gradient(log_bonus)) * excess  # Zero, but for its gradient.
@@ -366,36 +368,36 @@ class Agent:
         self, observation: Tensors, memory: Tensors, amount: Tensor, noise: Noise, training: bool
     ) -> Tensors:
         """One decision per environment. `memory` is the last result, or zeros after a reset."""
-        rssm = self.nets.rssm
-        deter = rssm.advance(State(memory["stoch"], memory["deter"]), memory["action"])
-        embedding = self.nets.encoder(self.preprocess(self.downsample(observation)))
-        state = rssm.infer(deter, embedding, noise.normal("posterior", memory["stoch"].shape))
+        before = State(memory["stoch"], memory["deter"])
+        draws = noise.normal("posterior", before.stoch.shape)
+        state = self.infer(before, memory["action"], observation, draws)
+        actions, legal = self.spaces.actions, observation[MASK] > 0 if self.spaces.mask else None
         if self.config.method == "planet":
-            action = planner.plan(self.config, self.spaces.actions, self.nets, state, noise)
+            action = planner.plan(self.config, actions, self.nets, state, legal, noise)
         elif training:
-            action = self.act(state.features).sample(noise)
+            action = self.act(state.features, legal).sample(noise)
         else:
-            action = self.act(state.features).mode(noise)
+            action = self.act(state.features, legal).mode(noise)
         if training or self.config.eval_noise:
             action = self.explore(action, amount, noise.fork("exploration"))
+            action = nearest_action(actions, action, legal)
         return {"stoch": state.stoch, "deter": state.deter, "action": action}
 
-    def explore(self, action: Tensor, amount: Tensor, noise: Noise) -> Tensor:
-        def valid(action: Tensor) -> Tensor:
-            if self.spaces.actions.discrete:
-                return tf.one_hot(tf.argmax(action, -1), action.shape[-1])
-            return tf.clip_by_value(action, -1, 1)
+    def infer(self, before: State, action: Tensor, observation: Tensors, draws: Tensor) -> State:
+        embedding = self.nets.encoder(self.preprocess(self.downsample(observation)))
+        return self.nets.rssm.infer(self.nets.rssm.advance(before, action), embedding, draws)
 
+    def explore(self, action: Tensor, amount: Tensor, noise: Noise) -> Tensor:
         if self.config.expl == "additive_gaussian":
-            return valid(action + amount * noise.normal("shift", action.shape))
+            return action + amount * noise.normal("shift", action.shape)
         random = 2 * noise.uniform("action", action.shape) - 1
         if self.config.expl == "completely_random":
-            return valid(random)
-        return valid(tf.where(noise.uniform("coin", [action.shape[0], 1]) < amount, random, action))
+            return random
+        return tf.where(noise.uniform("coin", [action.shape[0], 1]) < amount, random, action)
 
     def predict(self, batch: Tensors, noise: Noise, context: int = 5) -> Tensor:
         """The images of [B, T] sequences, foreseen from `context` rows and the actions alone."""
-        count, length, *stored = batch["image"].shape
+        count, length = batch["mask"].shape
         context = min(context, length - 1)
         known = self.observe({name: x[:, :context] for name, x in batch.items()}, noise).state
         known = State(*(tf.reshape(x, [count, context, -1]) for x in known))
@@ -408,5 +410,6 @@ class Agent:
         features = tf.concat([known.features, swap_time(future.features)], 1)
         pixels = 255 * (self.nets.decoder(merge_time(features))["image"] + 0.5)
         for axis in (1, 2):
-            pixels = tf.repeat(pixels, stored[0] // self.config.image_size, axis)
-        return tf.reshape(tf.cast(tf.clip_by_value(pixels, 0, 255), tf.uint8), batch["image"].shape)
+            pixels = tf.repeat(pixels, self.spaces.side // self.config.image_size, axis)
+        pixels = tf.cast(tf.clip_by_value(pixels, 0, 255), tf.uint8)
+        return tf.reshape(pixels, [count, length, *pixels.shape[1:]])

@@ -1,29 +1,39 @@
 """What `import dmve` offers: training, and a run's policy and episodes."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dmve.config.stacking import resolve
+from dmve.envs.parts import Picture
 from dmve.envs.simulator import Factory
-from dmve.envs.spaces import Arrays
+from dmve.envs.spaces import PICTURES, Arrays
 from dmve.errors import DmveError
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
-from dmve.training.collector import stack
 from dmve.training.learner import Learner
 from dmve.training.startup import run_training
 
+if TYPE_CHECKING:
+    from dmve.world_model import WorldModel
+
 
 def train(
-    env: Factory | None = None, configs: str | Path | Sequence[str | Path] = (), **options: Any
+    env: Factory | None = None,
+    configs: str | Path | Sequence[str | Path] = (),
+    callback: Callable[[dict[str, Any]], Any] | None = None,
+    **options: Any,
 ) -> Path:
     """Train or resume as `train.py` does, with its flags as keywords. Returns the run folder.
 
     `env` is a function or class that makes a Gymnasium environment from `env_kwargs`.
+    `callback` gets each row of metrics. If it returns True or raises, the run saves and stops.
     """
+    if not (callback is None or callable(callback)):
+        raise DmveError(f"callback must be a function of a row of metrics, not {callback!r}.")
     if env is not None:
         if not callable(env):
             raise DmveError("env must make a new environment each time, as `lambda: MyEnv()` does.")
@@ -36,7 +46,7 @@ def train(
         raise DmveError(
             f"With an environment of your own, task begins with gym_: not {config.task}."
         )
-    return run_training(config, env)
+    return run_training(config, env, callback=callback)
 
 
 class Policy:
@@ -55,12 +65,19 @@ class Policy:
         self._memory = self.learner.blank_memory(1)
         self._key = np.array([seed % 2**31, 0], np.int32)
 
-    def act(self, observation: Any) -> Any:
+    def act(self, observation: Any, info: Any = None) -> Any:
+        """`info` is needed where the environment gives its action_mask there."""
         spaces, noise = self.learner.spaces, self.learner.config.eval_noise
-        inputs = stack([spaces.encode(observation, inputs_only=True)])
+        inputs = spaces.encode_all(observation, info, None, inputs_only=True)
         self._memory = self.learner.act("evaluate", inputs, self._memory, noise, self._key)
         self._key[1] += 1
         return spaces.actions.decode(self._memory["action"][0])
+
+    @functools.cached_property
+    def world_model(self) -> "WorldModel":
+        from dmve.world_model import WorldModel
+
+        return WorldModel(self.learner)
 
 
 def load(run: str | Path, checkpoint: str = "latest") -> Policy:
@@ -78,12 +95,17 @@ def episodes(run: str | Path) -> Iterator[Arrays]:
     """
     folder = RunDir(run)
     spaces = folder.spaces()
-    if folder.record()["replay_dropped"]:
-        raise DmveError(f"{folder.path} has dropped its replay, so it has no episodes.")
-    replay = Replay(folder.replay, spaces, folder.checkpoints.load().replay)
+    replay = Replay(folder.replay, spaces, folder.replay_index())
 
     def named(episode: Arrays) -> Arrays:
-        parts = spaces.split_state(episode.pop("state")) if "state" in episode else {}
-        return {f"observation/{k}" if k in episode else k: x for k, x in parts.items()} | episode
+        rows = {name: x for name, x in episode.items() if name not in (*PICTURES, "state")}
+        for part, array in spaces.split(episode):
+            name = part.name
+            if isinstance(part, Picture):
+                name = part.field if len(spaces.pictures) == 1 else name
+            elif not part.classes:
+                array = array.reshape(-1, *part.shape)
+            rows[f"observation/{name}" if name in rows else name] = array
+        return rows
 
     return map(named, replay.episodes())

@@ -9,6 +9,7 @@ import tensorflow as tf
 from dmve.backend.kernels import Tensor, Tensors, expect_shape, float32, fused
 from dmve.backend.layers import Layers, chain
 from dmve.distributions import tfd
+from dmve.envs.spaces import MASK
 
 
 def swap_time(x: Tensor) -> Tensor:
@@ -44,8 +45,14 @@ def _image_depths(layers: Layers) -> list[int]:
     return [layers.config.cnn_depth * 2**i for i in range(count)]
 
 
+def _vectors(layers: Layers) -> dict[str, tuple[str, int]]:
+    """The flat inputs, with the ending of their layers' names and their size."""
+    inputs, suffixes = layers.spaces.inputs, {"state": "", MASK: "/mask"}
+    return {name: (x, inputs[name][0][0]) for name, x in suffixes.items() if name in inputs}
+
+
 class Embedder(Protocol):
-    """From the task's `image` in [-0.5, 0.5] and its standardised `state`, to [N, size]."""
+    """From `image` about [-0.5, 0.5], the standardised `state` and any mask, to [N, size]."""
 
     size: int
 
@@ -56,12 +63,12 @@ class Encoder:
     def __init__(self, layers: Layers):
         config, spaces = layers.config, layers.spaces
         self._parts, self.size = {}, 0
-        if spaces.image:
+        if spaces.pictures:
             depths = _image_depths(layers)
-            self._parts["image"] = layers.convs("encoder", [3, *depths], size=4)
+            self._parts["image"] = layers.convs("encoder", [spaces.channels(), *depths], size=4)
             self.size += 2 * 2 * depths[-1]
-        if spaces.sees_state:
-            self._parts["state"] = layers.mlp("encoder", spaces.state_size, config.state_layers)
+        for name, (suffix, size) in _vectors(layers).items():
+            self._parts[name] = layers.mlp(f"encoder{suffix}", size, config.state_layers)
             self.size += config.num_units
 
     def __call__(self, inputs: Tensors) -> Tensor:
@@ -75,18 +82,23 @@ class Decoder:
     def __init__(self, layers: Layers, features: int):
         config, spaces = layers.config, layers.spaces
         self._parts = {}
-        if spaces.image:
+        if spaces.pictures:
             *outer, inner = _image_depths(layers)
-            depths, sizes = [4 * inner, *outer[::-1], 3], [5] * (len(outer) - 1) + [6, 6]
+            depths = [4 * inner, *outer[::-1], spaces.channels()]
+            sizes = [5] * (len(outer) - 1) + [6, 6]
             self._parts["image"] = layers.deconvs("decoder", features, depths, sizes)
-        if spaces.sees_state:
-            self._parts["state"] = chain(
-                layers.mlp("decoder", features, config.state_layers),
-                layers.dense("decoder/out", config.num_units, spaces.state_size),
+        for name, (suffix, size) in _vectors(layers).items():
+            self._parts[name] = chain(
+                layers.mlp(f"decoder{suffix}", features, config.state_layers),
+                layers.dense(f"decoder{suffix}/out", config.num_units, size),
             )
 
     def __call__(self, features: Tensor) -> Tensors:
         return {name: part(features) for name, part in self._parts.items()}
+
+    def legal(self, features: Tensor) -> Tensor | None:
+        """The options that it expects the task's mask to allow, if there is one."""
+        return self._parts[MASK](features) > 0.5 if MASK in self._parts else None
 
 
 def _mean_and_std(parameters: Tensor) -> tuple[Tensor, Tensor]:
@@ -201,7 +213,7 @@ class Networks:
             critic, actor = layers.trained_by("critic"), layers.trained_by("actor")
             norm, gain = bool(config.critic_norm), config.value_gain
             self.critic = Head(critic, "critic", config.value_layers, norm, gain)
-            outputs = actions.size * (1 if actions.discrete else 2)
+            outputs = actions.size + actions.numbers  # A number has a mean and a deviation.
             self.actor = chain(
                 actor.mlp("actor", features, config.actor_layers),
                 *[_unit_rms] * config.head_norm,

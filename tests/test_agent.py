@@ -5,7 +5,9 @@ import pytest
 from agent_support import KEY, ConstantNoise, make_learner, one_pass, reference, relative_error, tf
 
 from dmve.distributions import Noise
-from dmve.envs.spaces import Actions, Part, Spaces
+from dmve.envs.actions import Actions
+from dmve.envs.parts import Part
+from dmve.envs.spaces import Spaces
 
 FILE = reference("dreamer")  # Its heads have the default depths.
 WEIGHTS, BATCH = FILE["weight"], FILE["batch"]
@@ -178,14 +180,14 @@ def test_a_terminal_row_is_a_start_except_for_dreamer(method):
 @pytest.mark.parametrize(
     ("expl", "actions", "kept"),
     [
-        ("epsilon_greedy", Actions(choices=4), 0.7 + 0.3 / 4),
-        ("completely_random", Actions(choices=4), 1 / 4),
+        ("epsilon_greedy", Actions.choice(4), 0.7 + 0.3 / 4),
+        ("completely_random", Actions.choice(4), 1 / 4),
         ("epsilon_greedy", Actions.box([-1], [1]), 0.7),
         ("additive_gaussian", Actions.box([-1], [1]), 0.5),  # The half that is clipped to 1.
     ],
 )
 def test_exploration(expl, actions, kept):
-    learner = make_learner(spaces=Spaces(actions, None, [Part([], [1])], True), expl=expl)
+    learner = make_learner(spaces=Spaces(actions, (), (Part([], [1]),), True), expl=expl)
     action = tf.one_hot([0] * 4000, actions.size)
     explored = learner.programs.agent(learner.model).explore(action, 0.3, Noise(tf.constant(KEY)))
     assert np.all(explored == action, 1).mean() == pytest.approx(kept, abs=0.03)
@@ -193,7 +195,7 @@ def test_exploration(expl, actions, kept):
 
 
 def test_far_scales_are_standardised():
-    spaces = Spaces(Actions.box([-1], [1]), None, [Part([], [2])], True)
+    spaces = Spaces(Actions.box([-1], [1]), (), (Part([], [2]),), True)
     learner = make_learner(spaces=spaces, task="gym_any")
     values = np.random.default_rng(0).normal([5e3, 1e4, 7], [2e3, 1e-2, 0], (100, 3))
     for part in np.split(values, [1, 30]):

@@ -19,6 +19,6 @@ def test_one_hot_samples_follow_the_probabilities_and_pass_their_gradient():
     logits = tf.math.log(tf.constant([[0.2, 0.8]] * 4000))
     with tf.GradientTape() as tape:
         tape.watch(logits)
-        first = OneHot(logits).sample(Noise(tf.constant(KEY)))[:, 0]
+        first = OneHot(logits[:, None]).sample(Noise(tf.constant(KEY)))[:, 0]
     assert set(first.numpy()) == {0, 1} and np.mean(first) == pytest.approx(0.2, abs=0.02)
     np.testing.assert_allclose(tape.gradient(first, logits)[0], [0.16, -0.16], atol=1e-6)

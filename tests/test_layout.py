@@ -9,7 +9,14 @@ from run_support import ENVIRONMENT, ROOT
 
 PACKAGE = ROOT / "dmve"
 NEED_TENSORFLOW = {
-    *("agent", "networks", "distributions", "planner", "analysis.value_error.estimates"),
+    *(
+        "agent",
+        "networks",
+        "distributions",
+        "planner",
+        "world_model",
+        "analysis.value_error.estimates",
+    ),
     *(f"backend.{name}" for name in ("agents", "flops", "kernels", "layers", "optimizer")),
     *("backend.programs", "backend.saved_model"),
 }

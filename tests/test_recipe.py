@@ -5,7 +5,9 @@ import pytest
 from agent_support import KEY, ConstantNoise, make_learner, one_pass, reference, relative_error, tf
 
 from dmve.distributions import Noise
-from dmve.envs.spaces import Actions, Part, Spaces
+from dmve.envs.actions import Actions
+from dmve.envs.parts import Picture
+from dmve.envs.spaces import Spaces
 from dmve.training.batches import with_continuations
 
 FILE = reference("dreamer")
@@ -97,11 +99,11 @@ def test_smaller_images_are_block_means_and_count_as_the_pixels_that_they_stand_
     [
         (Actions.box([-1, -1], [1, 1]), 0.05, 2 * np.log(0.1)),
         (Actions.box([-1, -1], [1, 1]), 0.9, 2 * np.log(1.8)),
-        (Actions(choices=2), 0.25, np.log(2) / 4),
+        (Actions.choice(2), 0.25, np.log(2) / 4),
     ],
 )
 def test_the_entropy_bonus_and_what_steers_it(actions, spread, target):
-    spaces = Spaces(actions, Part(["image"], [64, 64, 3]))
+    spaces = Spaces(actions, (Picture(["image"], [64, 64, 3]),))
     plain, before = one_pass(make_learner(spaces=spaces), BATCH, Noise, detailed=False)
     learner = make_learner(spaces=spaces, action_spread=spread)
     report, gradients = one_pass(learner, BATCH, Noise, detailed=False)

@@ -1,5 +1,6 @@
 """The bench command: time each part of training, with the code that training runs."""
 
+import dataclasses
 import resource
 import statistics
 import sys
@@ -38,6 +39,7 @@ def main(argv: list[str], make_programs: "ProgramMaker | None" = None) -> None:
     arguments = vars(parser.parse_args(argv))
     budget = arguments.pop("seconds")
     config = resolve(**arguments)
+    config = dataclasses.replace(config, envs=config.envs or 1)
 
     from dmve import seeds
     from dmve.backend.allocator import keep_freed_memory

@@ -27,6 +27,7 @@ def main(argv: list[str]) -> None:
     about = "Default: 10, or 32 with --value_error, which takes a state from each"
     add("--episodes", type=flags.count(1, 1e5), help=about)
     add("--videos", type=flags.count(0, 1e5), default=5, help="Episodes to film. Default: 5")
+    add("--video_size", type=flags.count(16, 2048), default=480, help="In pixels. Default: 480")
     add("--seed", type=flags.count(0, 2**32 - 1), default=0, help="Of the episodes. Default: 0")
     add("--value_error", action="store_true", help="Compare value estimates with real returns")
     about = "Real rollouts per state, for --value_error. Default: 8"
@@ -47,7 +48,7 @@ def main(argv: list[str]) -> None:
     if args.value_error:
         _value_error(run, saved, outdir, args.episodes or 32, args.rollouts, args.seed)
     else:
-        _score(run, saved, outdir, args.episodes or 10, args.videos, args.seed)
+        _score(run, saved, outdir, args)
 
 
 def _value_error(
@@ -72,39 +73,41 @@ def _value_error(
     print(f"Wrote {stem}.png, .pdf and .csv.")
 
 
-def _score(run: "RunDir", saved: "Model", outdir: Path, count: int, filmed: int, seed: int) -> None:
+def _score(run: "RunDir", saved: "Model", outdir: Path, args: Any) -> None:
     from dmve.analysis.statistics import mean_interval
     from dmve.envs import workers
     from dmve.storage import videos
     from dmve.training.collector import evaluation_episode
     from dmve.training.learner import Learner
 
-    config = run.config()
+    config, count, size = run.config(), args.episodes or 10, args.video_size if args.videos else 0
     returns: list[float] = []
-    frames: list[Any] = []
-    with workers.started(config, 1, filmed=filmed > 0) as (worker,):
-        run.require_spaces(spaces := worker.call("describe").spaces)
-        learner = Learner.of(config, spaces, saved)
+    successes: list[float | None] = []
+    stills: list[Any] = []
+    with workers.started(config, 1, film_size=size, saved=run.spaces()) as (worker,):
+        learner = Learner.of(config, worker.call("describe").spaces, saved)
 
         def watch(row: "Arrays") -> None:
-            if len(returns) < filmed and len(frames) < videos.MAX_FRAMES:
-                frame = (
-                    row["image"]
-                    if config.suite == "dmc" and "image" in row
-                    else worker.call("render")
-                )
-                frames.append(row.get("image") if frame is None else frame)
+            if len(returns) < args.videos and len(stills) < videos.MAX_FRAMES:
+                if (frame := worker.call("render")) is None and learner.spaces.pictures:
+                    frame = learner.in_colour(row)
+                stills.extend([] if frame is None else [videos.still(frame, size)])
 
         for number in range(count):
-            frames.clear()
-            returns.append(evaluation_episode(learner, worker, (seed, number), watch).total_reward)
-            print(f"Episode {number + 1}: return {readable(returns[-1])}")
-            if frames and frames[0] is not None:
+            stills.clear()
+            episode = evaluation_episode(learner, worker, (args.seed, number), watch)
+            returns.append(episode.total_reward)
+            successes.append(episode.outcome.get("success"))
+            success = ", success" if successes[-1] else ""
+            print(f"Episode {number + 1}: return {readable(returns[-1])}{success}")
+            if stills:
                 outdir.mkdir(parents=True, exist_ok=True)
-                videos.write(outdir / f"episode{number + 1}.gif", frames)
+                videos.write(outdir / f"episode{number + 1}.gif", stills)
 
-    if filmed:
+    if args.videos:
         print(f"Videos are in {outdir}." if outdir.exists() else "The environment does not render.")
+    if any(success is not None for success in successes):
+        print(f"Success rate: {successes.count(1) / count:.0%}, in {successes.count(1)} of {count}")
     mean, low, high = map(readable, mean_interval(returns))
     interval = f", 95% interval {low} to {high}" if count > 1 else ""
     print(f"Mean return of {count} episodes: {mean}{interval}")

@@ -97,6 +97,18 @@ class Choice(Option):
         return self.choices[self.choices.index(choice)]
 
 
+class Names(Option):
+    @property
+    def expected(self) -> str:
+        return "names with commas between them"
+
+    def _convert(self, value: Any) -> str:
+        words = value if isinstance(value, list | tuple) else str(value).strip("[]").split(",")
+        if isinstance(value, dict | None) or any(isinstance(x, list | dict) for x in words):
+            raise TypeError
+        return ",".join(filter(None, (str(word).strip() for word in words)))
+
+
 class ClassName(Option):
     @property
     def expected(self) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Annotated as A
 from typing import Any
 
-from dmve.config.options import Choice, ClassName, Count, Mapping, Number, Option
+from dmve.config.options import Choice, ClassName, Count, Mapping, Names, Number, Option
 
 ACTIVATIONS = ("elu", "relu", "swish", "leaky_relu")
 METHODS = ("dmve", "mve_li", "dreamer", "dmve_lambda", "planet")
@@ -22,10 +22,11 @@ class Config:
     seed: A[int, Count("Seeds weights, noise, replay and environments", 0, 2**32 - 1)]
     steps: A[int, Count("Simulator frames to train for; raise it to extend", 1, 1e10, **FREE)]
     eval_every: A[int, Count("Steps between evaluations", 1, 1e10)]
-    eval_episodes: A[int, Count("Episodes per evaluation", 1, 1e4)]
+    eval_episodes: A[int, Count("Episodes per evaluation; 0 for none", 0, 1e4)]
     log_every: A[int, Count("Steps between rows of training metrics", 1, 1e10)]
     log_scalars: A[bool, Choice("Log losses and gradient norms", **FREE)]
     log_images: A[bool, Choice("Write videos at each evaluation", **FREE)]
+    wandb: A[str, Option("A Weights & Biases project, or entity/project, to log to", **FREE)]
     checkpoint_every: A[float, Number("Seconds between checkpoints", 0.01, 1e7, **FREE)]
     precision: A[str, Choice("Arithmetic; auto is bf16 where the hardware has it, fp16 on older "
                              "GPUs, else 32", ("auto", "16", "32", "bf16", "fp16"))]
@@ -36,9 +37,14 @@ class Config:
     env_kwargs: A[dict[str, Any], Mapping("Arguments for the environment's constructor")]
     obs: A[str, Choice("What the agent sees; auto is all that the environment gives",
                        ("auto", "image", "state", "both"))]
+    obs_keys: A[str, Names("The observation's entries to use; empty for all", formerly="")]
+    read_as: A[dict[str, Any], Mapping("For any entry: state, channels_first or channels_last",
+                                       formerly={})]
+    cameras: A[str, Names("The Control Suite's, by number or name; empty for Dreamer's",
+                          formerly="")]
     render: A[str, Choice("Control Suite pixels; fast drops shadows, reflections and "
                           "multisampling", ("exact", "fast"))]
-    envs: A[int, Count("Environments that collect side by side", 1, 256)]
+    envs: A[int, Count("Environments that collect side by side; 0 trains offline", 0, 256)]
     parallel: A[str, Choice("Where each environment runs", ("none", "thread", "process"), **FREE)]
     env_timeout: A[float, Number("Seconds until a silent worker counts as hung", 1, 1e6, **FREE)]
     action_repeat: A[int, Count("Frames per decision", 1, 1000)]
@@ -57,8 +63,7 @@ class Config:
     dense_act: A[str, Choice("Activation of the dense networks", ACTIVATIONS)]
     cnn_act: A[str, Choice("Activation of the convolutions", ACTIVATIONS)]
     cnn_depth: A[int, Count("Channels of the first convolution", 1, 256)]
-    image_size: A[int, Choice("Side that the agent averages its 64 x 64 images down to", (32, 64),
-                              formerly=64)]
+    image_size: A[int, Choice("Side of the images that the agent sees", (32, 64, 128), formerly=64)]
     state_layers: A[int, Count("Hidden layers that encode and decode vectors", 1, 16)]
     reward_layers: A[int, Count("Hidden layers of the reward head", 1, 16)]
     pcont: A[bool, Choice("Predict whether the episode continues")]
@@ -86,6 +91,10 @@ class Config:
     weight_decay_pattern: A[str, Option("Regular expression for the weights that decay")]
     dataset_balance: A[bool, Choice("Favour each episode's last window")]
     replay_capacity: A[int, Count("Latest steps kept in replay; 0 keeps all", 0, 1e10)]
+    dataset: A[str, Option("Episodes that replay begins with: a run of ours, a folder of "
+                           "upstream's .npz files, or a Minari dataset", formerly="")]
+    init_from: A[str, Option("A run whose weights this one begins with", formerly="")]
+    init_part: A[str, Choice("Which of its weights", ("all", "model"), formerly="all")]
 
     method: A[str, Choice("How behaviour is learned", METHODS)]
     agent: A[str, ClassName("A subclass of dmve.Agent to train", formerly="dmve:Agent")]

@@ -102,6 +102,10 @@ def _check(config: Config) -> None:
         )
     if config.method == "dreamer" and config.horizon < 2:
         raise DmveError("dreamer fits horizon - 1 targets. Give a --horizon of 2 or more.")
+    if not (config.envs or config.dataset):
+        raise DmveError("With --envs 0 nothing is collected. Give a --dataset to train on.")
+    if config.cameras and config.suite != "dmc":
+        raise DmveError("--cameras is for the Control Suite. Choose others with --obs_keys.")
     if config.plan_elites > config.plan_candidates:
         raise DmveError("plan_elites is above plan_candidates. Lower --plan_elites.")
     frames = config.batch_size * config.batch_length

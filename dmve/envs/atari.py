@@ -1,12 +1,14 @@
 """Atari games as the Dreamer paper plays them: sticky actions, no-op starts, whole games."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from dmve.config.settings import Config
 from dmve.config.tasks import atari_games
-from dmve.envs.spaces import Actions, Part, Spaces
+from dmve.envs.actions import Actions
 from dmve.errors import DmveError, nearest
 
 MAX_NOOPS = 30
@@ -33,8 +35,10 @@ class Atari:
             raise DmveError(f"{config.task} does not take these env_kwargs: {error}.") from None
         self._screens = np.zeros((2, *self._env.ale.getScreenDims(), 3), np.uint8)
         self._frames = 0
-        image = Part([], list(self._screens.shape[1:]))
-        self.spaces = Spaces(Actions(choices=int(self._env.action_space.n)), image)
+        screen = Box(0, 255, self._screens.shape[1:], np.uint8)
+        self.offered: Sequence[tuple[tuple, Any]] = [((), screen)]
+        self.actions = Actions.choice(int(self._env.action_space.n))
+        self.info: Mapping[str, Any] = {}
 
     def reset(self, seed: int) -> None:
         self._env.reset(seed=seed)

@@ -5,28 +5,32 @@ import importlib.util
 import logging
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from dmve.config.settings import Config
 from dmve.config.tasks import CONTROL_SUITE
-from dmve.envs import gl
+from dmve.envs import gl, reading
+from dmve.envs.actions import Actions
 from dmve.envs.simulator import SimulationError
-from dmve.envs.spaces import IMAGE_SHAPE, Actions, Part, Spaces
+from dmve.envs.spaces import SIDE
 from dmve.errors import DmveError, nearest
+
+FILM = "film"
 
 
 class ControlSuite:
     modules: Sequence[str] = ()
 
-    def __init__(self, config: Config, filmed: bool):
+    def __init__(self, config: Config, film_size: int):
         if config.task not in CONTROL_SUITE:
             raise DmveError(f"Unknown task {config.task!r}. {nearest(config.task, CONTROL_SUITE)}")
         domain, task = CONTROL_SUITE[config.task]
         self._sees_image, self.declares_its_end = config.obs != "state", domain != "lqr"
-        needs_gl = self._sees_image or filmed or task == "escape"  # It draws its terrain at reset.
+        needs_gl = self._sees_image or film_size > 0 or task == "escape"  # That draws its terrain.
         suite = _import_suite(needs_gl)
         options = {"random": config.seed} | ({"time_limit": np.inf} if config.time_limit else {})
         try:
@@ -34,31 +38,52 @@ class ControlSuite:
         except TypeError as error:
             raise DmveError(f"{config.task} does not take these env_kwargs: {error}.") from None
 
-        bounds = self._env.action_spec()
-        self.spaces = Spaces(
-            Actions.box(bounds.minimum, bounds.maximum, "float64"),
-            Part(["image"], list(IMAGE_SHAPE)) if self._sees_image else None,
-            [Part([name], list(spec.shape)) for name, spec in self._env.observation_spec().items()],
-            sees_state=config.obs != "image",
-        )
-        self._camera: Any = None
+        bounds, side = self._env.action_spec(), reading.stored_side(config)
+        self.actions = Actions.box(bounds.minimum, bounds.maximum, "float64")
+        self.info: Mapping[str, Any] = {}
+        numbers = self._camera_numbers(config, default=2 if domain == "quadruped" else 0)
+        seen = {"image": numbers[0]} if len(numbers) == 1 else {f"camera{n}": n for n in numbers}
+        seen = seen if self._sees_image else {}
+        self.offered: Sequence[tuple[tuple, Any]] = [
+            *(((name,), reading.camera(side)) for name in seen),
+            *(
+                ((k,), Box(-np.inf, np.inf, x.shape))
+                for k, x in self._env.observation_spec().items()
+            ),
+        ]
+        self._cameras: dict[str, Any] = {}
         self.renderer = "no rendering"
         if needs_gl:
-            self._open_camera(2 if domain == "quadruped" else 0, fast=config.render == "fast")
+            views = {name: (number, side) for name, number in seen.items()}
+            views |= {FILM: (numbers[0], film_size)} if film_size else {}
+            self._open_cameras(views, fast=config.render == "fast")
 
-    def _open_camera(self, camera_id: int, fast: bool) -> None:
+    def _camera_numbers(self, config: Config, default: int) -> list[int]:
+        model = self._env.physics.model
+        names = [model.id2name(number, "camera") for number in range(model.ncam)]
+        known = {spelling: n for n, name in enumerate(names) for spelling in (str(n), name)}
+        if not config.cameras:
+            return [min(default, model.ncam - 1)]
+        if unknown := [name for name in config.cameras.split(",") if name not in known]:
+            listed = ", ".join(f"{number} ({name})" for number, name in enumerate(names))
+            raise DmveError(f"{config.task} has no camera {unknown[0]!r}. Give --cameras {listed}.")
+        return list(dict.fromkeys(known[name] for name in config.cameras.split(",")))
+
+    def _open_cameras(self, views: Mapping[str, tuple[int, int]], fast: bool) -> None:
+        """Each view is a camera's number and its side in pixels."""
         from dm_control import mujoco
 
         physics = self._env.physics
         # The default buffer of 640 x 480 would be cleared for every frame.
-        physics.model.vis.global_.offheight, physics.model.vis.global_.offwidth, _ = IMAGE_SHAPE
+        largest = max([SIDE, *(side for _, side in views.values())])
+        physics.model.vis.global_.offheight = physics.model.vis.global_.offwidth = largest
         if fast:
             physics.model.vis.quality.offsamples = physics.model.vis.quality.shadowsize = 0
             physics.model.mat_reflectance[:] = 0
         try:
-            camera_id = min(camera_id, physics.model.ncam - 1)
-            self._camera = mujoco.Camera(physics, *IMAGE_SHAPE[:2], camera_id)
-            self._camera.render()
+            for view, (number, side) in views.items():
+                self._cameras[view] = mujoco.Camera(physics, side, side, number)
+                self._cameras[view].render()
             with physics.contexts.gl.make_current() as context:
                 name = context.call(gl.renderer_name)
         except Exception as error:  # Each GL backend has its own ways to fail.
@@ -86,14 +111,13 @@ class ControlSuite:
             raise SimulationError(str(error)) from None
 
     def observe(self) -> dict[str, Any]:
-        if not self._sees_image:
-            return self._timestep.observation
-        if (image := self.render()) is None or not image.any():  # Every scene has light.
+        images = {name: camera.render() for name, camera in self._cameras.items() if name != FILM}
+        if not all(image.any() for image in images.values()):  # Every scene has light.
             raise DmveError("Its frames have turned black, as when a GL driver fails.")
-        return self._timestep.observation | {"image": image}
+        return self._timestep.observation | images
 
     def render(self) -> np.ndarray | None:
-        return self._camera and self._camera.render().copy()
+        return self._cameras[FILM].render().copy() if FILM in self._cameras else None
 
     def close(self) -> None:
         self._env.physics.free()  # OSMesa prints a traceback at exit for a context left open.

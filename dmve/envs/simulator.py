@@ -1,11 +1,11 @@
 """What each suite provides: one frame at a time, in its own units."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from dmve.envs.spaces import Spaces
+from dmve.envs.actions import Actions
 
 Factory = Callable[..., Any]  # Makes a Gymnasium environment.
 
@@ -15,7 +15,9 @@ class SimulationError(Exception):
 
 
 class Simulator(Protocol):
-    spaces: Spaces
+    offered: Sequence[tuple[tuple, Any]]  # The path and the Gymnasium space of each entry.
+    actions: Actions
+    info: Mapping[str, Any]  # Of the latest frame.
     renderer: str
     modules: Sequence[str]  # Those that hold a user's own environment.
     declares_its_end: bool  # Whether its episodes are known to have a time limit.

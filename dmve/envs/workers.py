@@ -15,11 +15,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
+from dmve.config import names
 from dmve.config.settings import Config
+from dmve.config.settling import settle
 from dmve.envs.environment import Description, Environment
 from dmve.envs.faults import fault
 from dmve.envs.simulator import Factory, SimulationError
@@ -172,9 +175,18 @@ def serve(descriptor: int, parent: int) -> None:
                 connection.send(answer(*connection.recv()))
 
 
-def describe(config: Config) -> Spaces:
-    with started(config, 1) as (worker,):
+def describe(config: Config, factory: Factory | None = None) -> Spaces:
+    with started(config, 1, factory) as (worker,):
         return worker.call("describe").spaces
+
+
+def run_folder(config: Config, root: str | Path = "logdir", factory: Factory | None = None) -> Path:
+    """The environment bears on its name only where `expl` is given, by its kind of actions."""
+    if config.expl != "auto" and not config.logdir:
+        is_asked = config.suite == "gym" and config.envs > 0
+        discrete = describe(config, factory).actions.discrete if is_asked else False
+        config = settle(config, discrete or config.suite == "atari")
+    return names.folder(config, root)
 
 
 def opened(config: Config, workers: Sequence[Worker]) -> Description:
@@ -197,10 +209,14 @@ def opened(config: Config, workers: Sequence[Worker]) -> Description:
 
 @contextlib.contextmanager
 def started(
-    config: Config, count: int, factory: Factory | None = None, filmed: bool = False
+    config: Config,
+    count: int,
+    factory: Factory | None = None,
+    film_size: int = 0,
+    saved: Spaces | None = None,
 ) -> Iterator[list[Worker]]:
     kind = {"none": Worker, "thread": ThreadWorker, "process": ProcessWorker}[config.parallel]
-    make = functools.partial(Environment, config, factory, filmed)
+    make = functools.partial(Environment, config, factory, film_size, saved)
     workers: list[Worker] = []
     try:
         workers.extend(kind(config, make) for _ in range(count))

@@ -15,9 +15,8 @@ from typing import Any
 import dmve
 from dmve.config import names
 from dmve.config.settings import OPTIONS, Config
-from dmve.config.settling import settle
 from dmve.config.stacking import resolve
-from dmve.envs.workers import describe
+from dmve.envs.workers import run_folder
 from dmve.errors import DmveError
 from dmve.storage.rundir import RunDir
 
@@ -79,17 +78,11 @@ class Job:
 
 def make_job(root: Path, configs: Sequence[str], options: Mapping[str, Any]) -> Job:
     config = resolve(configs, **options, logdir="")
-    # The environment's kind of actions bears on the name only where `expl` is given.
-    named = config if config.expl == "auto" else settle(config, _is_discrete(config))
-    folder = names.folder(named, root).absolute()
+    folder = run_folder(config, root).absolute()
     # Every setting is spelt out, as files and presets may be edited while the job waits.
     values = {name: getattr(config, name) for name in OPTIONS} | {"logdir": folder}
     flags = names.flags(config.configs, values)
     return Job(config, folder, (sys.executable, "-m", "dmve", "train", *flags))
-
-
-def _is_discrete(config: Config) -> bool:
-    return config.suite == "atari" or (config.suite == "gym" and describe(config).actions.discrete)
 
 
 def grid(root: Path, configs: Sequence[str], options: Mapping[str, Sequence[Any]]) -> list[Job]:

@@ -10,7 +10,9 @@ import numpy as np
 
 from dmve.config.settings import Config
 from dmve.config.stacking import resolve
-from dmve.envs.spaces import IMAGE_SHAPE, Actions, Part, Spaces
+from dmve.envs.actions import Actions
+from dmve.envs.parts import Picture
+from dmve.envs.spaces import SIDE, Spaces
 from dmve.errors import DmveError
 from dmve.launch import slurm
 from dmve.launch.jobs import LOG, Job, logged_error, run_name
@@ -24,7 +26,7 @@ CPU_PACE = 58.0, "the pace on 2 cores of an AMD EPYC"
 START_SECONDS = 20
 TIMED_RUNS = 9  # Reading every log would be slow.
 # Disk is estimated before any environment is built, so it assumes pixels and a walker's actions.
-SPACES = Spaces(Actions.box(-np.ones(6), np.ones(6)), Part(["image"], IMAGE_SHAPE))
+SPACES = Spaces(Actions.box(-np.ones(6), np.ones(6)), (Picture(["image"], [SIDE, SIDE, 3]),))
 DEFAULT_PARAMETERS = 6.3e6
 
 

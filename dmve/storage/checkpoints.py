@@ -23,7 +23,7 @@ class Model:
     """All that acting needs."""
 
     weight: Arrays
-    moments: np.ndarray  # Row count, mean and summed squared deviation of rewards and states.
+    moments: np.ndarray  # Row count, mean and summed squared deviation of each unit.
 
 
 @dataclasses.dataclass
@@ -65,6 +65,11 @@ class Counters:
     elapsed: float = 0  # Seconds.
     largest_reward: float | None = None  # In magnitude. The first release did not keep it.
     warned_of_runaway: bool = False
+    test_successes: float = 0  # Of the evaluation under way.
+    reports_success: bool = False  # Whether any episode has.
+    imported: int = 0  # The dataset's episodes so far, and their steps.
+    imported_steps: int = 0
+    is_imported: bool = False
 
 
 @dataclasses.dataclass

@@ -1,25 +1,25 @@
-"""Episodes in, batches out. Rows live on disk and are read straight into each batch.
+"""Episodes in, batches out. Rows live on disk, and are read anew for each batch.
 
-Episodes are appended to numbered segment files, each as its arrays one after another. The index
-that says where they lie is part of the checkpoint, so a resumed run sees exactly what it saw then.
+Episodes are appended to numbered segment files. The index that says where they lie is part of the
+checkpoint, so a resumed run sees exactly what it saw then.
 """
 
 import contextlib
-import io
 import logging
 import math
 import os
-import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.recfunctions import require_fields
 
-from dmve.envs.spaces import Arrays, Fields, Spaces
+from dmve.envs.spaces import Arrays, Spaces
 from dmve.errors import DmveError
+from dmve.storage.packing import Packing, Window, row_bytes
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,8 @@ INDEX = np.dtype(
         ("steps", "<i4"),
         ("terminated", "?"),
         ("crc32", "<u4"),
+        ("bytes", "<i8"),
+        ("compressed", "?"),
     ]
 )
 
@@ -44,23 +46,18 @@ class Windows(NamedTuple):
     continues: np.ndarray  # Whether it goes on from the same sequence of the batch before.
 
 
-def row_bytes(fields: Fields) -> dict[str, int]:
-    return {name: math.prod(shape) * np.dtype(t).itemsize for name, (shape, t) in fields.items()}
+def upgraded_index(index: np.ndarray, spaces: Spaces) -> np.ndarray:
+    """Format 1 compressed nothing, so an episode's size followed from its rows."""
+    if index.dtype == INDEX:
+        return index
+    upgraded = require_fields(index, INDEX)
+    upgraded["bytes"] = index["rows"].astype(np.int64) * sum(row_bytes(spaces.row).values())
+    return upgraded
 
 
 def segment_bytes(kept_bytes: float) -> float:
     """Disk is freed a segment at a time, so a small replay has small segments."""
     return min(max(kept_bytes / 8, SMALLEST_SEGMENT), SEGMENT_BYTES)
-
-
-def _read_all(reads: Sequence[tuple[io.FileIO, memoryview, int]]) -> None:
-    """Fill each buffer from its place in its file."""
-    if sys.platform == "linux":  # What is not in the page cache then comes from disk side by side.
-        for file, buffer, position in reads:
-            os.posix_fadvise(file.fileno(), position, buffer.nbytes, os.POSIX_FADV_WILLNEED)
-    for file, buffer, position in reads:
-        if os.preadv(file.fileno(), [buffer], position) < buffer.nbytes:
-            raise DmveError(f"{file.name!s} was cut short. Repeat the command.")
 
 
 class Replay:
@@ -70,16 +67,14 @@ class Replay:
         self, folder: Path, spaces: Spaces, index: np.ndarray | None = None, capacity: int = 0
     ):
         self._folder, self._spaces, self._capacity = folder, spaces, capacity
-        self._bytes = row_bytes(spaces.row)
-        self._row_bytes = sum(self._bytes.values())
-        self._before = dict(zip(self._bytes, np.cumsum([0, *self._bytes.values()]), strict=False))
+        self._packing = Packing(spaces.row)
         self._batch_fields = spaces.batch
         self._start = self._stop = self.steps = 0
-        self._use(np.zeros(0, INDEX) if index is None else index)
+        self._use(np.zeros(0, INDEX) if index is None else upgraded_index(index, spaces))
         self._segment, self._offset = 0, 0  # Where the next episode goes.
         if len(self):
-            segment, offset, rows, *_ = self.index[-1].item()
-            self._segment, self._offset = segment, offset + rows * self._row_bytes
+            last = self.index[-1]
+            self._segment, self._offset = int(last["segment"]), int(last["offset"] + last["bytes"])
 
     def __len__(self) -> int:
         return self._stop - self._start
@@ -89,12 +84,10 @@ class Replay:
         return self._entries[self._start : self._stop]
 
     def add(self, episode: Arrays, steps: int) -> None:
-        frames_per_row = max(steps / len(episode["reward"]), 1)
-        kept_bytes = (self._capacity or math.inf) / frames_per_row * self._row_bytes
+        data = self._packing.pack(episode)
+        kept_bytes = (self._capacity or math.inf) * len(data) / max(steps, 1)
         if self._offset >= segment_bytes(kept_bytes):
             self._segment, self._offset = self._segment + 1, 0
-        arrays = [np.ascontiguousarray(episode[k], t) for k, (_, t) in self._spaces.row.items()]
-        data = b"".join(array.data for array in arrays)
         descriptor = os.open(self._path(self._segment), os.O_WRONLY | os.O_CREAT, 0o666)
         with open(descriptor, "wb") as file:
             file.seek(self._offset)
@@ -104,7 +97,7 @@ class Replay:
             self._use(self.index)
         rows, terminated = len(episode["reward"]), episode["discount"][-1] == 0
         entry = self._segment, self._offset, rows, steps, terminated, zlib.crc32(data)
-        self._entries[self._stop] = entry
+        self._entries[self._stop] = *entry, len(data), True
         self._stop += 1
         self._offset += len(data)
         self.steps += steps
@@ -145,20 +138,21 @@ class Replay:
             k: np.empty((count, length, *shape), t) for k, (shape, t) in self._batch_fields.items()
         }
         batch["mask"][:] = np.arange(length) < lengths[:, None]
-        stored = [name for name in batch if name != "mask"]
+        stored = {name: array for name, array in batch.items() if name != "mask"}
         with contextlib.ExitStack() as stack:
             files = {
                 segment: stack.enter_context(open(self._path(segment), "rb", buffering=0))
                 for segment in set(entries["segment"].tolist())
             }
-            reads = []
-            for window, (segment, offset, total, *_) in enumerate(entries.tolist()):
-                start, filled = int(starts[window]), int(lengths[window])
-                for name in stored:
-                    position = offset + total * self._before[name] + start * self._bytes[name]
-                    reads.append((files[segment], batch[name][window, :filled].data, position))
-                    batch[name][window, filled:] = 0
-            _read_all(reads)
+            places = []
+            for number, (segment, offset, rows, *_, compressed) in enumerate(entries.tolist()):
+                start, filled = int(starts[number]), int(lengths[number])
+                into = {name: array[number, :filled] for name, array in stored.items()}
+                places.append(Window(files[segment], offset, rows, compressed, start, into))
+                if filled < length:
+                    for array in stored.values():
+                        array[number, filled:] = 0
+            self._packing.read(places)
         return batch
 
     def episodes(self) -> Iterator[Arrays]:
@@ -167,13 +161,7 @@ class Replay:
             if (data := self._read(entry)) is None:
                 self._report_damage(entry["segment"], 1)
                 continue
-            rows = entry["rows"]
-            yield {
-                name: np.frombuffer(data, dtype, rows * math.prod(shape), rows * self._before[name])
-                .reshape(rows, *shape)
-                .copy()
-                for name, (shape, dtype) in self._spaces.row.items()
-            }
+            yield self._packing.unpack(data, int(entry["rows"]), entry["compressed"])
 
     def require_files(self) -> None:
         """A missing file may be a copy under way, which going on would turn into a loss."""
@@ -218,10 +206,11 @@ class Replay:
         self._start, self._stop, self.steps = 0, len(index), int(index["steps"].sum())
 
     def _read(self, entry: np.void) -> bytes | None:
-        segment, offset, rows, *_, crc32 = entry.item()
+        segment, offset, *_, crc32, size, _ = entry.item()
         try:
-            with open(self._path(segment), "rb", buffering=0) as file:
-                data = os.pread(file.fileno(), rows * self._row_bytes, offset)
+            with open(self._path(segment), "rb") as file:
+                file.seek(offset)
+                data = file.read(size)
         except FileNotFoundError:
             return None
         return data if zlib.crc32(data) == crc32 else None

@@ -8,10 +8,12 @@ import logging
 import shlex
 import shutil
 import time
+import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ruamel.yaml import YAML
 
 from dmve.config.options import parse_yaml
@@ -20,7 +22,7 @@ from dmve.config.settling import settle, settle_alone
 from dmve.config.stacking import FORMER_VALUES, resolve, stack
 from dmve.envs.spaces import Spaces
 from dmve.errors import DmveError
-from dmve.storage import sources
+from dmve.storage import migration, sources
 from dmve.storage.atomic import atomic_write
 from dmve.storage.checkpoints import Checkpoints
 from dmve.storage.provenance import provenance
@@ -28,7 +30,7 @@ from dmve.storage.rows import latest_rows
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 # What a shell or a scheduler may put in a folder before the run starts.
 BYSTANDERS = (".*", "*.log", "*.out", "*.err", "*.txt", "lost+found")
 
@@ -83,7 +85,7 @@ class RunDir:
             raise DmveError(f"{self.path} was written by a newer dmve. Upgrade to open it.")
         if not {"spaces", "finished_at", "replay_dropped", "starts"} <= record.keys():
             raise DmveError(f"{self._record} is damaged or not dmve's. Restore it.")
-        return record
+        return migration.upgraded(record)
 
     def config(self) -> Config:
         if self._record.exists() or not self._config.exists():
@@ -103,12 +105,10 @@ class RunDir:
     def spaces(self) -> Spaces:
         return Spaces.from_json(self.record()["spaces"])
 
-    def require_spaces(self, spaces: Spaces) -> None:
-        if self.exists() and spaces != self.spaces():
-            raise DmveError(
-                f"The observations or actions of {self.config().task} have changed since "
-                f"{self.path} was begun. Restore them, or train with another --logdir."
-            )
+    def replay_index(self) -> np.ndarray:
+        if self.record()["replay_dropped"]:
+            raise DmveError(f"{self.path} has dropped its replay, so it has no episodes.")
+        return self.checkpoints.load().replay
 
     def code(self) -> list[dict[str, str]]:
         """The digests of its modules at each start."""
@@ -214,17 +214,17 @@ class RunDir:
     ) -> None:
         """Record the run's settings, and what it starts or resumes with. Its goal only rises."""
         if self.has_begun():
-            self.require_spaces(spaces)
             config = dataclasses.replace(config, steps=max(config.steps, self.config().steps))
         record: dict[str, Any] = {
             "format": FORMAT,
             "finished_at": 0,
             "replay_dropped": False,
             "starts": [],
+            "id": uuid.uuid4().hex[:12],  # Its name on a dashboard.
         }
         record |= self.record() if self.has_begun() else {}
         record["starts"] = [*record["starts"], provenance(hardware, modules)]
-        self._write_record(record | {"spaces": dataclasses.asdict(spaces)})
+        self._write_record(record | {"spaces": spaces.to_json()})
         left_out = {"logdir", *self._lacking()}
         settings = {name: getattr(config, name) for name in OPTIONS if name not in left_out}
         with atomic_write(self._config) as file:

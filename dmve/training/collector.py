@@ -13,7 +13,7 @@ from dmve import seeds
 from dmve.config.settings import Config
 from dmve.envs.environment import Transition
 from dmve.envs.simulator import SimulationError
-from dmve.envs.spaces import Arrays
+from dmve.envs.spaces import MASK, PICTURES, Arrays
 from dmve.envs.workers import Worker
 from dmve.errors import DmveError
 from dmve.storage.checkpoints import Collection
@@ -31,7 +31,7 @@ def stack(rows: Sequence[Arrays]) -> Arrays:
 
 def repeatable(row: Arrays) -> Arrays:
     """What tells whether an episode was retraced. A GPU may round a pixel either way."""
-    return {name: x for name, x in row.items() if name != "image" or "state" not in row}
+    return {name: x for name, x in row.items() if name not in PICTURES or "state" not in row}
 
 
 @dataclasses.dataclass
@@ -39,10 +39,11 @@ class Episode:
     seed: int
     rows: list[Arrays]
     frames: int = 0
+    outcome: dict[str, float] = dataclasses.field(default_factory=dict)
 
     def extend(self, transition: Transition) -> None:
         self.rows.append(transition.row)
-        self.frames += transition.frames
+        self.frames, self.outcome = self.frames + transition.frames, transition.outcome
 
     @property
     def total_reward(self) -> float:
@@ -109,10 +110,11 @@ class Collector:
         # A physics error may leave `steps` as it was, and must not bring the same draws again.
         moment = (config.seed, "collect", self.steps, self._begun)
         with self._interrupts.allowed():
+            observation = stack([self._open[slot].rows[-1] for slot in range(count)])
             if random:
-                actions = self._learner.spaces.actions.random(seeds.generator(*moment), count)
+                generator, legal = seeds.generator(*moment), observation.get(MASK)
+                actions = self._learner.spaces.actions.random(generator, count, legal)
             else:
-                observation = stack([self._open[slot].rows[-1] for slot in range(count)])
                 amount, key = exploration_amount(config, self.steps), seeds.key(*moment)
                 memory = self._learner.act("collect", observation, memory, amount, key)
                 actions = memory["action"]

@@ -7,7 +7,7 @@ import numpy as np
 from dmve.backend import devices
 from dmve.backend.weights import Layout
 from dmve.config.settings import Config
-from dmve.envs.spaces import Arrays, Spaces
+from dmve.envs.spaces import Arrays, Spaces, depth_as_grey
 from dmve.errors import Diverged
 from dmve.storage.checkpoints import Learning, Model
 
@@ -43,7 +43,7 @@ class Learner:
         zeros = {name: np.zeros_like(weight) for name, weight in weights.items()}
         count, blank = np.zeros((), np.int32), self.blank_memory(config.batch_size)
         carried = {name: blank[name] for name in ("stoch", "deter") if config.carry_state}
-        self._moments = np.zeros((3, 1 + spaces.state_size))
+        self._moments = np.zeros((3, 1 + spaces.state_size + spaces.channels("depth")))
         self.restore(
             Learning(weights, self._moments, zeros, zeros, count, count, count, {}, {}, carried)
         )
@@ -86,27 +86,32 @@ class Learner:
         return dict(sorted(self._totals.items()))
 
     def track_units(self, episode: Arrays) -> None:
-        """Merge an episode into the moments that standardise rewards and states."""
+        """Merge an episode into the moments that standardise rewards, states and depths."""
         columns = [episode[name] for name in ("reward", "state") if name in episode]
-        values = np.column_stack(columns).astype(np.float64)
+        tables, rows = [np.column_stack(columns).astype(np.float64)], len(episode["reward"])
+        if "depth" in episode:
+            tables.append(episode["depth"].reshape(-1, episode["depth"].shape[-1]))
+        means = np.concatenate([table.mean(0, np.float64) for table in tables])
+        variances = np.concatenate([table.var(0, np.float64) for table in tables])
         count, mean, deviation = self._moments
-        total, shift = count + len(values), values.mean(0) - mean
-        deviation = deviation + len(values) * (values.var(0) + shift**2 * count / total)
-        self._moments = np.stack([total, mean + shift * len(values) / total, deviation])
-        self.state = self.state | {"units": self.programs.put(self._units())}
+        total, shift = count + rows, means - mean
+        deviation = deviation + rows * (variances + shift**2 * count / total)
+        self._moments = np.stack([total, mean + shift * rows / total, deviation])
+        self.state = self.state | {"units": self.programs.put(self.units())}
 
     @property
     def reward_unit(self) -> float:
-        return float(self._units()["reward"])
+        return float(self.units()["reward"])
 
-    def _units(self) -> Arrays:
+    def units(self) -> Arrays:
         count, mean, deviation = self._moments
         std = np.sqrt(deviation / np.maximum(count, 1))
         reward = np.hypot(mean[0], std[0]) if self.config.scale_rewards else 0
         units = {"reward": reward or 1}
-        if self.spaces.sees_state:
-            varies = std > 1e-6 * np.abs(mean)
-            units |= {"state_mean": mean[1:], "state_std": np.where(varies, std, 1)[1:]}
+        std, depths = np.where(std > 1e-6 * np.abs(mean), std, 1), 1 + self.spaces.state_size
+        for name, columns in (("state", slice(1, depths)), ("depth", slice(depths, None))):
+            if name in self.spaces.inputs:
+                units |= {f"{name}_mean": mean[columns], f"{name}_std": std[columns]}
         return {name: np.asarray(unit, np.float32) for name, unit in units.items()}
 
     # Acting
@@ -136,6 +141,12 @@ class Learner:
     def predict(self, batch: Arrays, key: np.ndarray) -> np.ndarray:
         return self.programs.get(self.programs.run("predict", self.model, batch, key))
 
+    def in_colour(self, rows: Arrays) -> np.ndarray:
+        """What the cameras saw in these rows, for a video."""
+        levels = [rows["image"]] if "image" in rows else []
+        levels += [depth_as_grey(rows["depth"], self.units())] if "depth" in rows else []
+        return self.spaces.in_colour(np.concatenate(levels, -1))
+
     # Saving
 
     def saved_model(self) -> Model:
@@ -143,7 +154,7 @@ class Learner:
 
     def restore_model(self, saved: Model) -> None:
         self._moments, weight = saved.moments, self.programs.layout.join(saved.weight)
-        self.state = self.state | self.programs.put({"weight": weight, "units": self._units()})
+        self.state = self.state | self.programs.put({"weight": weight, "units": self.units()})
 
     def snapshot(self) -> Learning:
         get = self.programs.get

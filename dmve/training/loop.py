@@ -7,16 +7,20 @@ run can be saved between any two pieces, and go on from there as if it had never
 import collections
 import contextlib
 import copy
+import dataclasses
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from dmve import seeds
 from dmve.config.settings import Config
+from dmve.datasets import Dataset
 from dmve.envs.spaces import Arrays
 from dmve.envs.workers import Worker
 from dmve.errors import Diverged, DmveError
@@ -34,6 +38,7 @@ from dmve.training.collector import (
     exploration_amount,
     stack,
 )
+from dmve.training.films import films
 from dmve.training.interrupts import Interrupted, Interrupts
 from dmve.training.learner import Learner
 from dmve.training.progress import Progress
@@ -42,7 +47,6 @@ log = logging.getLogger(__name__)
 
 # float16 may skip 15 updates in a row while its loss scale comes down.
 MAX_SKIPPED_IN_A_ROW = 25
-PREDICTED_SEQUENCES = 6
 LONGEST_FIRST_EPISODE = 10_000  # In decisions, where no time limit is known.
 
 
@@ -54,7 +58,7 @@ def updates_due(config: Config, step: int) -> int:
 
 
 class Loop:
-    """`workers` are the training environments, then the one for evaluation.
+    """`workers` are the training environments, then any for evaluation.
 
     `episodes_end` says whether they are known to have a time limit.
     """
@@ -67,11 +71,14 @@ class Loop:
         interrupts: Interrupts,
         saved: Checkpoint | None,
         episodes_end: bool,
+        callback: Callable[[dict[str, Any]], Any] | None = None,
     ):
         self.run, self.learner, self.interrupts = run, learner, interrupts
         self.config = config = learner.config
-        self.collector = Collector(learner, workers[:-1], interrupts)
-        self._test_worker, self._episodes_end = workers[-1], episodes_end
+        self.collector = Collector(learner, workers[: config.envs], interrupts)
+        self._test_workers, self._episodes_end = workers[config.envs :], episodes_end
+        self._callback = callback
+        self._unreported: list[dict[str, Any]] = []
         self.counters = Counters(largest_reward=0)
         self.replay = Replay(
             run.replay, learner.spaces, saved.replay if saved else None, config.replay_capacity
@@ -86,7 +93,7 @@ class Loop:
                     for episode in self.replay.episodes():
                         self._note_rewards(episode)
             log.info("Resuming at step %s.", f"{self.step:,}")
-        self._metrics = MetricsLog(run, saved.log_sizes if saved else np.zeros(2, int))
+        self._metrics = MetricsLog(run, config, saved.log_sizes if saved else np.zeros(2, int))
         self._best = run.checkpoints.restore_best(saved) if saved else None
         self._saved_segments = self._segments()
         # Updates have a thread, so that this one can answer a signal in the middle of one.
@@ -103,21 +110,25 @@ class Loop:
     def step(self) -> int:
         return self.collector.steps
 
-    def train(self) -> None:
+    def train(self, dataset: Dataset | None) -> bool:
+        """Returns whether it reached its last step: a callback may stop it sooner."""
+        is_hurried = False
         try:
-            self._work()
+            if not self.run.checkpoints.exist():
+                self._save()
+                self._finish_writes()
+            if dataset:
+                self._import(dataset)
+            return self._work()
         except Diverged:
             raise
         except (Interrupted, DmveError) as error:
+            is_hurried = isinstance(error, Interrupted)
             self._finish_writes()
             if isinstance(error, DmveError) and not self.run.has_logged():
                 self.run.checkpoints.clear()  # No work is lost, and the remedy may be a flag.
-            elif self._is_healthy():
-                self._save()
-                self._finish_writes()
-                log.info("Saved at step %s. Repeat the command to resume.", f"{self.step:,}")
             else:
-                log.warning("The last update was not finite, so the earlier checkpoint stands.")
+                self._stop()
             raise
         finally:
             self._progress.close()
@@ -125,14 +136,24 @@ class Loop:
             self._batches.close()
             self._writer.shutdown()
             with contextlib.suppress(OSError):  # Only a write that has failed is left to flush.
-                self._metrics.close()
+                self._metrics.close(wait=not is_hurried)
 
-    def _work(self) -> None:
-        config, counters = self.config, self.counters
-        if not self.run.checkpoints.exist():
+    def _stop(self) -> None:
+        if self._is_healthy():
             self._save()
             self._finish_writes()
+            log.info("Saved at step %s. Repeat the command to resume.", f"{self.step:,}")
+        else:
+            log.warning("The last update was not finite, so the earlier checkpoint stands.")
+
+    def _work(self) -> bool:
+        counters = self.counters
+        prefill = max(self.config.prefill - counters.imported_steps, 0) if self.config.envs else 0
+        self.config = config = dataclasses.replace(self.config, prefill=prefill)
         while True:
+            if self._is_told_to_stop():
+                self._stop()
+                return False
             self._progress.tick(self.step, counters.updates)
             self._finish_writes(wait=False)
             if self._is_time_to_save() and self._is_healthy():
@@ -145,13 +166,17 @@ class Loop:
                 self._update()
             elif prefilled and self._is_due(counters.logged_at, config.log_every):
                 self._log_training()
-            elif counters.test_returns or (
-                (prefilled and self._is_due(counters.evaluated_at, config.eval_every))
+            elif config.eval_episodes and (
+                counters.test_returns
+                or (prefilled and self._is_due(counters.evaluated_at, config.eval_every))
                 or (self.step >= config.steps and counters.evaluated_at < self.step)
             ):
                 self._evaluate()
-            elif self.step < config.steps:
+            elif self.step < config.steps and config.envs:
                 self._collect(random=not prefilled)
+            elif self.step < config.steps:  # Offline, steps are only the schedule's clock.
+                tick = math.gcd(config.train_every, config.log_every, config.eval_every)
+                self.collector.steps = min(self.step // tick * tick + tick, config.steps)
             else:
                 break
         if not (self._is_healthy() or self.learner.is_finding_its_loss_scale()):
@@ -159,6 +184,17 @@ class Loop:
         self._save()
         self._finish_writes()
         self.run.finish(self.step)
+        return True
+
+    def _is_told_to_stop(self) -> bool:
+        """The callback is called between pieces of work, where the run can be saved."""
+        rows, self._unreported = self._unreported, []
+        try:
+            answers = [self._callback(row) for row in rows if self._callback]
+        except Exception:
+            self._stop()
+            raise
+        return any(answer is True or answer is np.True_ for answer in answers)
 
     def _is_time_to_save(self) -> bool:
         """A segment that replay has left behind can be deleted only once checkpoints have too."""
@@ -181,16 +217,33 @@ class Loop:
 
     # The pieces of work
 
+    def _import(self, dataset: Dataset) -> None:
+        counters = self.counters
+        episodes = dataset.episodes(self.learner.spaces, counters.imported)
+        bar: dict[str, Any] = {"unit": " episodes", "disable": None, "leave": False}
+        for _ in tqdm(range(counters.imported, dataset.count), "Reading the dataset", **bar):
+            with self.interrupts.allowed():
+                rows = next(episodes)
+            self._store(rows, steps := (len(rows["reward"]) - 1) * self.config.action_repeat)
+            counters.imported += 1
+            counters.imported_steps += steps
+            if self._is_time_to_save():
+                self._save()
+        counters.is_imported = True
+        log.info(f"Dataset     {counters.imported:,} episodes, {counters.imported_steps:,} steps")
+
+    def _store(self, rows: Arrays, steps: int) -> None:
+        self.replay.add(rows, steps)
+        self.learner.track_units(rows)
+        self._note_rewards(rows)
+
     def _collect(self, random: bool) -> None:
         for episode in self.collector.advance(random):
-            arrays = stack(episode.rows)
-            self.replay.add(arrays, episode.frames)
-            self.learner.track_units(arrays)
-            self._note_rewards(arrays)
+            self._store(stack(episode.rows), episode.frames)
             self.counters.episodes += 1
             self.counters.stored_steps += episode.frames
             self._progress.returns["train"] = episode.total_reward
-            self._log_episode("train", episode)
+            self._log(self._episode_row("train", episode), "sim")
 
     def _note_rewards(self, episode: Arrays) -> None:
         largest = float(np.abs(episode["reward"]).max())
@@ -203,7 +256,7 @@ class Loop:
             log.info("Compiling the update with XLA. That may take a few minutes.")
         self._is_compiled = True
         with self.interrupts.allowed():
-            batch = self._batches.peek(number, due, self.counters.episodes)
+            batch = self._batches.peek(number, due, self.counters.episodes + self.counters.imported)
             result = self._updater.submit(self.learner.updated, batch, key).result()
         self.learner.commit(result)
         self._batches.take()
@@ -230,43 +283,40 @@ class Loop:
         config, counters = self.config, self.counters
         name = config.seed, self.step, len(counters.test_returns)
         with self.interrupts.allowed():
-            episode = evaluation_episode(self.learner, self._test_worker, name)
-            if config.log_images and self.learner.spaces.image and not counters.test_returns:
-                self._film(episode)
+            episode = evaluation_episode(self.learner, self._test_workers[0], name)
+            if config.log_images and self.learner.spaces.pictures and not counters.test_returns:
+                made = films(self.learner, episode, self.replay, self.step)
+                for film in self._updater.submit(list, made).result():
+                    self._write(self._publish, self.step, *film)
         counters.test_returns.append(episode.total_reward)
-        self._log_episode("test", episode)
+        row = self._episode_row("test", episode)
+        counters.test_successes += row.get("test/success", 0)
         if len(counters.test_returns) == config.eval_episodes:
             self._progress.returns["test"] = score = float(np.mean(counters.test_returns))
-            counters.test_returns, counters.evaluated_at = [], self.step
+            row["test/mean_return"] = score
+            if counters.reports_success:
+                row["test/success_rate"] = counters.test_successes / config.eval_episodes
+            counters.test_returns, counters.test_successes, counters.evaluated_at = [], 0, self.step
             if not self._best or score > self._best.score:
                 model = self.learner.saved_model()
                 self._best = Best(model.weight, model.moments, np.array(score), np.array(self.step))
                 self._write(self.run.checkpoints.save_best, self._best)
+        self._log(row, "sim")
 
-    def _film(self, episode: Episode) -> None:
-        stem = self.run.videos / f"{self.step:09d}"
-        frames = [row["image"] for row in episode.rows]
-        self._write(videos.write, stem.with_suffix(".episode.gif"), frames)
-        if not len(self.replay):
-            return
-        moment = self.config.seed, "video", self.step
-        shape = PREDICTED_SEQUENCES, self.config.batch_length
-        batch = self.replay.sample(seeds.generator(*moment), *shape)
-        try:
-            predicted = self._updater.submit(
-                self.learner.predict, batch, seeds.key(*moment)
-            ).result()
-        except Exception as error:
-            log.warning("Could not make the prediction video: %s", error)
-        else:
-            comparison = videos.comparison(batch["image"], predicted)
-            self._write(videos.write, stem.with_suffix(".prediction.gif"), comparison)
+    def _publish(self, step: int, name: str, frames: np.ndarray) -> None:
+        path = self.run.videos / f"{step:09d}.{name}.gif"
+        if gif := videos.write(path, map(videos.still, frames)):
+            self._metrics.add_video(step, name, path, gif)
 
     # Logging and saving
 
-    def _log_episode(self, kind: str, episode: Episode) -> None:
-        values = {f"{kind}/return": episode.total_reward, f"{kind}/length": len(episode.rows) - 1}
-        self._log(values | {"episodes": self.counters.episodes}, "sim")
+    def _episode_row(self, kind: str, episode: Episode) -> dict[str, Any]:
+        values = {"return": episode.total_reward, "length": len(episode.rows) - 1}
+        self.counters.reports_success |= "success" in episode.outcome
+        if self.counters.reports_success:  # Some tasks tell of it only when it comes.
+            values["success"] = 0.0
+        row = {f"{kind}/{name}": value for name, value in (values | episode.outcome).items()}
+        return row | {"episodes": self.counters.episodes}
 
     def _log_training(self) -> None:
         metrics = self.learner.take_metrics()
@@ -287,7 +337,8 @@ class Loop:
 
     def _log(self, values: dict[str, Any], group: str) -> None:
         elapsed = round(time.monotonic() - self._began, 3)
-        self._metrics.write(self.step, values | {"time/elapsed": elapsed}, group)
+        self._metrics.write(self.step, values := values | {"time/elapsed": elapsed}, group)
+        self._unreported.append({"step": self.step, **values})
 
     def _save(self) -> None:
         self._finish_writes()

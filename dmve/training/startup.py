@@ -6,18 +6,21 @@ import logging
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from dmve.backend import nvidia
 from dmve.backend.allocator import keep_freed_memory
 from dmve.backend.devices import processor
-from dmve.config import names
 from dmve.config.settings import Config
 from dmve.config.settling import settle
 from dmve.config.tasks import module_and_id
+from dmve.datasets import checked_size, open_dataset
 from dmve.envs import workers
+from dmve.envs.environment import Description
 from dmve.envs.simulator import Factory
 from dmve.envs.spaces import Spaces
 from dmve.errors import DmveError
+from dmve.storage.dashboard import require_wandb
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
 from dmve.text import readable
@@ -26,6 +29,7 @@ from dmve.training.interrupts import Interrupts
 from dmve.training.learner import Learner, Programs, tensorflow_programs
 from dmve.training.loop import Loop
 from dmve.training.progress import Console
+from dmve.training.warm_start import warm_start
 
 log = logging.getLogger(__name__)
 
@@ -41,19 +45,33 @@ REMEDIES: dict[int | None, str] = {
 
 
 def run_training(
-    config: Config, factory: Factory | None = None, make_programs: ProgramMaker | None = None
+    config: Config,
+    factory: Factory | None = None,
+    make_programs: ProgramMaker | None = None,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
 ) -> Path:
     Console.attach()
+    require_wandb(config)
+    run = RunDir(workers.run_folder(config, factory=factory))
     with Interrupts() as interrupts, contextlib.ExitStack() as cleanup:
-        environments = [
-            *cleanup.enter_context(workers.started(config.for_collection(), config.envs, factory)),
-            *cleanup.enter_context(workers.started(config, 1, factory)),
-        ]
-        with interrupts.allowed():
-            spaces, renderer, modules, episodes_end = workers.opened(config, environments)
-        run = RunDir(names.folder(settle(config, spaces.actions.discrete)))
         cleanup.enter_context(_disk_faults(run))
-        config = settle(run.check(config), spaces.actions.discrete)
+        config = run.check(config)
+        known = run.spaces() if run.exists() and run.has_begun() else None
+        environments = []
+        for settings, count in (
+            (config.for_collection(), config.envs),
+            (config, config.eval_episodes > 0),
+        ):
+            started = workers.started(settings, count, factory, saved=known)
+            environments += cleanup.enter_context(started)
+        with interrupts.allowed():
+            if environments:
+                task = workers.opened(config, environments)
+            else:
+                task = Description(
+                    known or open_dataset(config).spaces(), "no rendering", (), True, ()
+                )
+        spaces, config = task.spaces, settle(config, task.spaces.actions.discrete)
         run.warn_of_edits(is_its_script=factory is not None)
         if config.agent.startswith("__main__:"):
             log.warning("eval and export will not find a class that is in the script. Import it.")
@@ -65,27 +83,38 @@ def run_training(
 
         keep_freed_memory(config)
         with interrupts.allowed():
+            dataset, imported = None, 0
+            if config.dataset and not (known and run.checkpoints.load().counters.is_imported):
+                imported = checked_size(dataset := open_dataset(config), spaces, config)
             programs = (make_programs or tensorflow_programs)(config, spaces)
             if programs.hardware.is_cpu and not make_programs:
                 nvidia.refuse_an_idle_gpu()
             learner = Learner(config, spaces, programs)
+            if config.init_from and not known:
+                warm_start(learner)
         cleanup.enter_context(run.locked())
         run.check(config)  # Another process may have come first.
         saved = run.checkpoints.load() if run.has_begun() else None
         if saved:
             Replay(run.replay, spaces, saved.replay).require_files()
-        modules = [*modules, *_modules(config, factory)]
+            dataset = None if saved.counters.is_imported else dataset
+        modules = [*task.modules, *_modules(config, factory)]
         run.begin(config, spaces, f"{processor()}: {programs.hardware}", modules)
-        _introduce(run, learner, renderer)
-        loop = Loop(run, learner, environments, interrupts, saved, episodes_end)
+        _introduce(run, learner, task, imported)
+        episodes_end = task.declares_its_end or not config.envs
+        loop = Loop(run, learner, environments, interrupts, saved, episodes_end, callback)
         del saved
-        loop.train()
-        status, goal = run.status(), run.config().steps
-        score = readable(status.score or 0)
-        log.info(f"Finished at step {loop.step:,}, with test return {score}.")
-        if not status.finished:
-            log.info(f"The run keeps its earlier goal. Go on to it with --steps {goal}.")
+        if loop.train(dataset):
+            _conclude(run, loop.step)
     return run.path
+
+
+def _conclude(run: RunDir, step: int) -> None:
+    status = run.status()
+    score = "" if status.score is None else f", with test return {readable(status.score)}"
+    log.info(f"Finished at step {step:,}{score}.")
+    if not status.finished:
+        log.info(f"The run keeps its earlier goal. Go on to it with --steps {run.config().steps}.")
 
 
 def _modules(config: Config, factory: Factory | None) -> list[str]:
@@ -108,16 +137,20 @@ def _disk_faults(run: RunDir) -> Iterator[None]:
         ) from error
 
 
-def _introduce(run: RunDir, learner: Learner, renderer: str) -> None:
+def _introduce(run: RunDir, learner: Learner, task: Description, imported: int) -> None:
     config, programs = learner.config, learner.programs
     sizes = programs.layout.sizes
     counts = ", ".join(f"{size:,} {group}" for group, size in sorted(sizes.items(), reverse=True))
-    disk = disk_bytes(config, learner.spaces, sum(sizes.values()))
+    disk = disk_bytes(config, learner.spaces, sum(sizes.values()), imported)
     memory = memory_bytes(config, learner.spaces, sum(sizes.values()), programs.hardware.dtype)
     space = f"{disk / 1e9:.1f} GB of disk ({shutil.disk_usage(run.path).free / 1e9:.0f} free)"
     log.info(f"Run         {run.path}")
     log.info(f"Device      {programs.hardware}")
-    log.info(f"Renderer    {renderer}")
+    log.info(f"Renderer    {task.renderer}")
+    spaces = task.spaces
+    entries = task.account or [part.name for part in (*spaces.pictures, *spaces.vectors)]
+    log.info("Observes    " + "\n            ".join(entries))
+    log.info(f"Acts with   {spaces.actions}")
     log.info(f"Parameters  {counts}")
     log.info(f"Expect      {memory / 1e9:.1f} GB of memory, {space}")
     if programs.hardware.is_cpu and sizes["model"] > 3e6:

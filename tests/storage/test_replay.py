@@ -1,15 +1,21 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from run_support import train_in_numpy
 from toy_envs import Counting
 
 import dmve
-from dmve.envs.spaces import Actions, Part, Spaces
+from dmve.envs.actions import Actions
+from dmve.envs.parts import Part, Picture
+from dmve.envs.spaces import Spaces
 from dmve.storage import replay as replay_module
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
 
-SPACES = Spaces(Actions(choices=2), None, [Part([], [1])], sees_state=True)
+SPACES = Spaces(Actions.choice(2), (), (Part([], [1]),), sees_state=True)
 
 
 def episode(rows, name=0, terminated=False):
@@ -101,3 +107,23 @@ def test_actions_images_and_rewards_stay_aligned(tmp_path, envs):
     np.testing.assert_array_equal(batch["reward"], np.maximum(2 * time - 1, 0))
     np.testing.assert_array_equal(batch["action"][..., 0], echoed_action)
     assert batch["discount"].all()
+
+
+@given(st.integers(2, 35), st.integers(2, 25), st.booleans())
+def test_any_window_of_compressed_pictures_is_exact(tmp_path_factory, rows, length, terminated):
+    pictures = Picture(["a"], [64, 64, 3]), Picture(["b"], [64, 64], channels=[0], white=0)
+    replay = Replay(tmp_path_factory.mktemp("replay"), replace(SPACES, pictures=pictures))
+    generator, arrays = np.random.default_rng(rows), episode(rows, terminated=terminated)
+    arrays["image"] = generator.integers(256, size=(rows, 1, 64, 3), dtype=np.uint8).repeat(64, 1)
+    arrays["depth"] = generator.random((rows, 64, 1, 1), np.float32).repeat(64, 2)
+    for _ in range(2):
+        replay.add(arrays, rows - 1)
+    np.testing.assert_equal(list(replay.episodes()), [arrays] * 2)
+    assert replay.index["bytes"].sum() < arrays["image"].nbytes
+    batch = replay.sample(generator, 5, length)
+    real = batch["mask"] == 1
+    for name in ("image", "depth"):
+        np.testing.assert_array_equal(
+            batch[name][real], arrays[name][batch["reward"][real].astype(int)]
+        )
+        assert not batch[name][~real].any()

@@ -9,7 +9,9 @@ import numpy as np
 from dmve.backend.runtime import load_tensorflow
 from dmve.config.settling import settle
 from dmve.config.stacking import resolve
-from dmve.envs.spaces import Actions, Part, Spaces
+from dmve.envs.actions import Actions
+from dmve.envs.parts import Picture
+from dmve.envs.spaces import Spaces
 from dmve.storage.checkpoints import section
 from dmve.training.learner import Learner, tensorflow_programs
 
@@ -29,7 +31,9 @@ class ConstantNoise(Noise):
 
 
 def pixel_spaces(actions=2):
-    return Spaces(Actions.box(-np.ones(actions), np.ones(actions)), Part(["image"], [64, 64, 3]))
+    return Spaces(
+        Actions.box(-np.ones(actions), np.ones(actions)), (Picture(["image"], [64, 64, 3]),)
+    )
 
 
 def reference(name):

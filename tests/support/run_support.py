@@ -41,8 +41,8 @@ def finish(process, status=0):
     return output, errors
 
 
-def train_in_numpy(factory=None, **options):
-    return run_training(resolve(**options), factory, NumpyPrograms)
+def train_in_numpy(factory=None, callback=None, **options):
+    return run_training(resolve(**options), factory, NumpyPrograms, callback)
 
 
 def wait_for(condition, process=None):
@@ -79,6 +79,7 @@ def events(folder):
         size = int.from_bytes(data[:8], "little")
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
         found += [(event.step, value.tag, value.simple_value) for value in event.summary.value]
+    found.sort(key=lambda item: item[1].startswith("videos/"))  # Another thread writes them.
     return [item for item in found if "fps" not in item[1] and "time/" not in item[1]]
 
 

@@ -7,7 +7,8 @@ import time
 from dataclasses import replace
 
 from dmve.config.settling import settle
-from dmve.envs.spaces import Actions, Spaces
+from dmve.envs.actions import Actions
+from dmve.envs.spaces import Spaces
 from dmve.launch.jobs import make_job
 from dmve.storage.rundir import RunDir
 
@@ -26,7 +27,7 @@ def returns(*points):
 def write_run(folder, config, rows, finished=True):
     run = RunDir(folder)
     with run.locked():
-        run.begin(settle(config, discrete=False), Spaces(Actions()), "made up")
+        run.begin(settle(config, discrete=False), Spaces(Actions(())), "made up")
         write_log(folder, rows)
         if finished:
             run.finish(config.steps)

@@ -133,6 +133,69 @@ class Sampled(gym.Env):
         return self.observation_space.sample(), 0.0, False, False, {}
 
 
-for environment in (Homing, Counting, Constant, Walk):
+class Crane(gym.Env):
+    """A little of everything: cameras, depth, joints, text, mixed actions, a mask and success."""
+
+    observation_space = gym.spaces.Dict(
+        front=Box(0, 255, (40, 48, 3), np.uint8),
+        history=Box(0, 1, (2, 32, 32), np.uint8),
+        depth=Box(0, 65535, (32, 32), np.uint16),
+        joints=Box(-9, 9, (2,)),
+        orders=gym.spaces.Text(9),
+    )
+    action_space = gym.spaces.Dict(
+        gear=Discrete(3, start=1), lamps=gym.spaces.MultiBinary(2), swing=Box(0, 4, (1,))
+    )
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.angle = 0, self.np_random.uniform(-1, 1)
+        return self.observe(), self.info()
+
+    def step(self, action):
+        assert self.action_space.contains(action) and action["gear"] != 1 + self.time % 3, action
+        self.time, self.angle = self.time + 1, self.angle + 0.1 * (action["swing"][0] - 2)
+        return self.observe(), float(self.angle), self.time == 6, False, self.info()
+
+    def info(self):
+        gears = np.int8(np.arange(3) != self.time % 3)
+        return {"action_mask": {"gear": gears}, "is_success": self.angle > 0, "wear": {"rope": 2}}
+
+    def observe(self):
+        front = np.zeros((40, 48, 3), np.uint8)
+        front[:, : 8 * self.time, 0] = 200
+        return {
+            "front": front,
+            "history": np.uint8(np.arange(2) == self.time % 2)[:, None, None]
+            .repeat(32, 1)
+            .repeat(32, 2),
+            "depth": np.full((32, 32), 1500 + self.time, np.uint16),
+            "joints": np.float32([self.angle, self.time]),
+            "orders": "lift",
+        }
+
+
+class Gate(gym.Env):
+    """One of its actions is shut at each step, and the next one pays 1."""
+
+    action_space = Discrete(3)
+    observation_space = gym.spaces.Dict(action_mask=gym.spaces.MultiBinary(3))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert action != self.shut, "illegal"
+        self.time, reward = self.time + 1, float(action == (self.shut + 1) % 3)
+        return self.observe(), reward, False, self.time == 10, {}
+
+    def observe(self):
+        self.shut = self.np_random.integers(3)
+        return {"action_mask": np.int8(np.arange(3) != self.shut)}
+
+
+for environment in (Homing, Counting, Constant, Walk, Crane, Gate):
     gym.register(f"{environment.__name__}-v0", environment, disable_env_checker=True)
 gym.register("toys/Walk-v0", Walk, disable_env_checker=True)

@@ -16,7 +16,7 @@ from toy_envs import Constant, Homing
 
 import dmve
 from dmve import cli
-from dmve.envs.spaces import Actions
+from dmve.envs.actions import Actions
 from dmve.errors import DmveError
 from dmve.storage import videos
 
@@ -129,7 +129,7 @@ def test_a_loaded_and_an_exported_policy_act_alike(tmp_path, task, obs):
 @pytest.mark.parametrize(
     "actions",
     [
-        Actions(choices=4, first=-1),
+        Actions.choice(4, -1),
         Actions.box(np.full((2, 2), -3), np.array([[0, 1], [2, 9]]), "int16"),
         Actions.box(np.array([0.1, -np.inf, 0, 5]), np.array([0.3, 7, np.inf, 5]), "float64"),
     ],

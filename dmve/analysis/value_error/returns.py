@@ -79,7 +79,7 @@ def _roll_out(
         for lane in running:
             workers[lane].send("step", memory["action"][lane])
         for lane in list(running):
-            rows[lane], _, done = workers[lane].receive()
+            rows[lane], _, done, _ = workers[lane].receive()
             rewards[lane].append(rows[lane]["reward"])
             if done:
                 running.remove(lane)
