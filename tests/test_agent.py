@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from agent_support import KEY, ConstantNoise, make_learner, one_pass, reference, relative_error, tf
 
-from dmve.distributions import Noise
+from dmve.distributions import Noise, nearest_action
 from dmve.envs.actions import Actions
 from dmve.envs.parts import Part
 from dmve.envs.spaces import Spaces
@@ -190,6 +190,7 @@ def test_exploration(expl, actions, kept):
     learner = make_learner(spaces=Spaces(actions, (), (Part([], [1]),), True), expl=expl)
     action = tf.one_hot([0] * 4000, actions.size)
     explored = learner.programs.agent(learner.model).explore(action, 0.3, Noise(tf.constant(KEY)))
+    explored = nearest_action(actions, explored, None)
     assert np.all(explored == action, 1).mean() == pytest.approx(kept, abs=0.03)
     assert np.abs(explored).max() <= 1
 

@@ -130,7 +130,7 @@ def test_a_mixed_policy_is_its_parts_and_an_illegal_option_has_no_chance_and_no_
     shares = [np.tanh(5 * np.tanh(0.1)), 0.5, 0, 0.5, 0.25, 0.75, 0.5, 0.5]
     np.testing.assert_allclose(np.mean(sample, 0), shares, atol=0.03)
     np.testing.assert_allclose(tape.gradient(gain, output)[0, 2:5], [-0.25, 0, 0.25], atol=1e-6)
-    assert policy.entropy_at(0.25)[0] == pytest.approx(np.log(0.5) + 0.25 * np.log(4))
+    assert policy.entropy_at(0.25).numpy()[0] == pytest.approx(np.log(0.5) + 0.25 * np.log(4))
     nearest = nearest_action(MIXED, tf.constant([[7.0, 1, 9, 2, 1, 0, 0, 1]]), legal[:1])
     assert nearest.numpy().tolist() == [[1, 0, 0, 1, 1, 0, 0, 1]]
 
