@@ -26,7 +26,7 @@ def main(argv: list[str]) -> None:
     add = parser.add_argument
     about = "Default: 10, or 32 with --value_error, which takes a state from each"
     add("--episodes", type=flags.count(1, 1e5), help=about)
-    add("--videos", type=flags.count(0, 1e5), default=5, help="Episodes to film. Default: 5")
+    add("--videos", type=flags.count(0, 1e5), default=1, help="Episodes to film. Default: 1")
     add("--video_size", type=flags.count(16, 2048), default=480, help="In pixels. Default: 480")
     add("--seed", type=flags.count(0, 2**32 - 1), default=0, help="Of the episodes. Default: 0")
     add("--value_error", action="store_true", help="Compare value estimates with real returns")

@@ -82,7 +82,7 @@ class MetricsLog:
 
 def _settings(config: Config) -> Event:
     """For TensorBoard's Text tab, as a block of code, and for its HParams tab."""
-    values = {name: getattr(config, name) for name in OPTIONS}
+    values = {name: getattr(config, name) for name in OPTIONS if name != "logdir"}
     text = "\n".join(f"{name}: {json.dumps(value)}" for name, value in values.items())
     event = Event(summary=text_pb("settings", textwrap.indent(text, "    ")))
     start = plugin_data_pb2.SessionStartInfo()

@@ -34,4 +34,6 @@ def films(learner: Learner, episode: Episode, replay: Replay, step: int) -> Iter
     except Exception as error:
         log.warning("Could not make the prediction video: %s", error)
     else:
-        yield "prediction", videos.comparison(learner.in_colour(batch)[:count], predicted[:count])
+        pair = np.stack([learner.in_colour(batch), predicted])
+        pair[:, batch["mask"] == 0] = 0  # Past the episode's end.
+        yield "prediction", videos.comparison(*pair[:, :count])

@@ -421,6 +421,8 @@ def test_a_format_1_run_opens_whole_and_goes_on_with_other_hardware(tmp_path):
     assert dmve.load(folder, "best").act({"image": stored[0]["image"][0]}).shape == (1,)
     dmve.train(configs=folder / "config.yaml", logdir=folder, steps=60, jit=True)
     assert rows(folder)[: len(before)] == before and saved(folder)["applied"] == 5
+    np.testing.assert_equal(list(dmve.episodes(folder))[: len(stored)], stored)
+    assert set(saved(folder)["replay"]["compressed"]) == {False, True}
 
 
 def as_the_first_release_wrote_it(folder):
