@@ -184,12 +184,14 @@ class Agent:
             terms["pcont_loss"] = config.pcont_scale * errors
         terms = {name: masked_mean(term, rows["mask"]) for name, term in terms.items()}
 
-        # With a share below 1, the KL moves the prior to the posterior more than the reverse.
-        fixed = stop_gradient(belief.posterior)
-        posterior = nets.rssm.gaussian(fixed + config.kl_share * (belief.posterior - fixed))
+        posterior = nets.rssm.gaussian(belief.posterior)
         prior = nets.rssm.gaussian(nets.rssm.prior(belief.state.deter))
         kl = masked_mean(tfd.kl_divergence(posterior, prior), rows["mask"])
         divergence = tf.maximum(kl, config.free_nats)
+        if config.kl_share < 1:  # The rest of it trains the prior alone, and has no floor.
+            fixed = nets.rssm.gaussian(stop_gradient(belief.posterior))
+            rest = masked_mean(tfd.kl_divergence(fixed, prior), rows["mask"])
+            divergence = config.kl_share * divergence + (1 - config.kl_share) * rest
         return Result(sum(terms.values()) + config.kl_scale * divergence, terms).logging(
             div=divergence,
             prior_ent=masked_mean(prior.entropy(), rows["mask"]),

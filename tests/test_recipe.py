@@ -63,6 +63,10 @@ def test_the_kl_share_weighs_the_posteriors_half_of_the_gradient():
     posterior, prior = "rssm/posterior_out/bias", "rssm/prior_out/bias"
     assert relative_error(none[prior], whole[prior]) < 1e-5
     assert relative_error(none[posterior], whole[posterior]) > 1e-3
+    # Below the floor, only the rest of the KL is left: the prior's own.
+    floored = gradients(kl_share=0.2, free_nats=1000)
+    assert relative_error(floored[prior], 0.8 * whole[prior]) < 1e-5
+    assert not gradients(free_nats=1000)[prior].any()
 
 
 def test_the_reward_loss_scale():

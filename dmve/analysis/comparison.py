@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from dmve.analysis.curves import Curve, automatic_width, pool, published_spacing
+from dmve.analysis.curves import Curve, automatic_width, pool, published_spacing, smoothed
 from dmve.analysis.readers import Results
 from dmve.analysis.runs import Baseline, Run, group, tell_apart, without_copies
 from dmve.config.tasks import is_same_task, task_names
@@ -12,6 +12,7 @@ from dmve.errors import DmveError
 from dmve.storage.sources import edited
 
 MAX_TASKS, MAX_METHODS = 100, 40
+SKIPPED_SHOWN = 5
 
 Patterns = Sequence[re.Pattern[str]]
 
@@ -25,7 +26,12 @@ class Comparison:
 
 
 def compare(
-    results: Results, tasks: Patterns, methods: Patterns, baselines: Patterns, width: float | None
+    results: Results,
+    tasks: Patterns,
+    methods: Patterns,
+    baselines: Patterns,
+    width: float | None,
+    smoothing: float = 0,
 ) -> Comparison:
     names = task_names([run.task for run in results.runs] + [b.task for b in results.baselines])
     wanted = {name for spelling, name in names.items() if _matches_task(tasks, spelling)}
@@ -35,7 +41,9 @@ def compare(
         if names[run.task] in wanted and _matches(methods, run.method)
     )
     chosen = tell_apart(chosen)
-    notes = [*results.skipped, *_run_notes(chosen)]
+    notes, others = results.skipped[:SKIPPED_SHOWN], results.skipped[SKIPPED_SHOWN:]
+    notes += [f"{len(others)} more files could not be read, and are left out"] * bool(others)
+    notes += _run_notes(chosen)
     drawn = group((run for run in chosen if run.xs.size), lambda run: run.task)
     if not drawn:
         raise DmveError("\n  ".join([f"Nothing to plot. {_remedy(results, chosen)}", *notes[:10]]))
@@ -48,7 +56,8 @@ def compare(
     for _, runs in sorted(drawn.items()):
         for _, seeds in sorted(group(runs, lambda run: run.label).items()):
             automatic = automatic_width(seeds) if width is None else 0
-            curves.append(pool(seeds, width or automatic))
+            shown = [smoothed(run, smoothing) for run in seeds] if smoothing else seeds
+            curves.append(pool(shown, width or automatic))
             notes += _binning_notes(seeds, automatic, len(seeds) < len(runs))
     levels = [
         replace(baseline, task=names[baseline.task])

@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +49,17 @@ def _moments(bins: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> tuple[np.ndarr
         return values[first] + np.bincount(index, values - values[first][index]) / count
 
     return mean(xs), mean(ys), np.sqrt(mean((ys - mean(ys)[index]) ** 2)), count
+
+
+def smoothed(run: Run, width: float) -> Run:
+    """Each point as the mean of those within half of `width`, or as near as the run's end is."""
+    curve = pool([run])
+    xs, sums = curve.xs, np.cumsum([0, *(curve.mean - curve.mean[0])])
+    reach = np.minimum(
+        width / 2, np.minimum(xs - xs[0], xs[-1] - xs)
+    )  # Even, so that it has no lag.
+    first, stop = np.searchsorted(xs, xs - reach), np.searchsorted(xs, xs + reach, "right")
+    return replace(run, xs=xs, ys=curve.mean[0] + (sums[stop] - sums[first]) / (stop - first))
 
 
 def published_spacing(seeds: Sequence[Run]) -> float:

@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from dmve.analysis.curves import Curve
-from dmve.analysis.runs import STEP, TIME
+from dmve.analysis.statistics import interval_margins
 from dmve.analysis.style import PALETTE
 
 VERMILION, BLUE, GREEN, PINK, ORANGE, SKY, WINE, BLACK = PALETTE
@@ -29,7 +29,6 @@ METHOD_COLOURS = {
 }
 DARKER = {SKY: BLUE, ORANGE: VERMILION}
 DASHES: tuple[Any, ...] = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)), (0, (9, 2)))
-AXIS_LABELS = {STEP: "Environment steps", TIME: "Hours of training"}
 PANEL_INCHES = (2.7, 2.3)
 LETTERS_PER_INCH = 14
 LEGEND_LETTERS = 80
@@ -39,6 +38,7 @@ class Look(NamedTuple):
     colour: str
     dashes: Any = "-"
     width: float = 1.5
+    title: str = ""  # In the legend, if not its label.
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,8 @@ def draw(
     xlabel: str,
     columns: int = 4,
     warning: str = "",
+    band: str = "deviation",
+    panel_inches: Sequence[float] = PANEL_INCHES,
 ) -> Figure:
     """A grid of panels above a legend in the order of `looks`."""
     columns = min(columns, len(panels))
@@ -100,19 +102,21 @@ def draw(
     shown.update(*(panel.levels for panel in panels))
     labels = [label for label in looks if label in shown]
 
-    entries = [textwrap.wrap(label, LEGEND_LETTERS) or [""] for label in labels]
+    entries = [
+        textwrap.wrap(looks[label].title or label, LEGEND_LETTERS) or [""] for label in labels
+    ]
     longest = max((len(line) for lines in entries for line in lines), default=0)
     entry_inches = 0.65 + longest / LETTERS_PER_INCH
-    width = max(PANEL_INCHES[0] * columns, 4.2, entry_inches)
+    width = max(panel_inches[0] * columns, entry_inches, 4.2 * (panel_inches == PANEL_INCHES))
     legend_rows = math.ceil(len(labels) / int(width / entry_inches))
     legend_lines = legend_rows + sum(len(lines) - 1 for lines in entries)
     heading = textwrap.wrap(warning, int(width * LETTERS_PER_INCH))
-    height = PANEL_INCHES[1] * rows + 0.19 * (1 + legend_lines + len(heading))
+    height = panel_inches[1] * rows + 0.19 * (1 + legend_lines + len(heading))
 
     figure = Figure(figsize=(width, height))
     for index, panel in enumerate(panels):
         axes = figure.add_subplot(rows, columns, index + 1)
-        _draw_panel(axes, panel, looks)
+        _draw_panel(axes, panel, looks, band)
         if index + columns >= len(panels):
             axes.set_xlabel(xlabel)
         if index % columns == 0 or panel.ylabel != panels[index - 1].ylabel:
@@ -127,10 +131,10 @@ def draw(
     return figure
 
 
-def _draw_panel(axes: Axes, panel: Panel, looks: Mapping[str, Look]) -> None:
+def _draw_panel(axes: Axes, panel: Panel, looks: Mapping[str, Look], band: str) -> None:
     axes.set_title(textwrap.fill(panel.title, 30))
     for curve in panel.curves:
-        _draw_curve(axes, curve, looks[curve.label])
+        _draw_curve(axes, curve, looks[curve.label], band)
     for label, level in panel.levels.items():
         axes.axhline(level, zorder=1.5, **_line_style(looks[label]))
     axes.autoscale(axis="y")  # Gives the levels the margin that curves have.
@@ -143,10 +147,12 @@ def _draw_panel(axes: Axes, panel: Panel, looks: Mapping[str, Look]) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _draw_curve(axes: Axes, curve: Curve, look: Look) -> None:
-    """The mean with one deviation shaded. The line is faint where some seeds have no value."""
-    low, high = curve.mean - curve.std, curve.mean + curve.std
-    axes.fill_between(curve.xs, low, high, color=look.colour, alpha=0.15, linewidth=0)
+def _draw_curve(axes: Axes, curve: Curve, look: Look, band: str) -> None:
+    """The mean in its band. The line is faint where some seeds have no value."""
+    if band != "none":
+        margin = interval_margins(curve.std, curve.seeds) if band == "interval" else curve.std
+        low, high = curve.mean - margin, curve.mean + margin
+        axes.fill_between(curve.xs, low, high, color=look.colour, alpha=0.15, linewidth=0)
     style = _line_style(look)
     if curve.xs.size < 10:
         style.update(marker="o", markersize=3)

@@ -39,7 +39,7 @@ def score_lines(runs: Sequence[Run], low: float, high: float) -> Iterator[str]:
 def _rows(methods: Mapping[str, Sequence[tuple[str, float | None]]]) -> Iterator[tuple[str, ...]]:
     """Every method is compared with the first that has a score."""
     scores = {label: [x for _, x in seeds if x is not None] for label, seeds in methods.items()}
-    style = f"z.{_decimals([x for own in scores.values() for x in own])}f"
+    style = f"z.{decimals([x for own in scores.values() for x in own])}f"
     first: list[float] = []
     for label, own in scores.items():
         mean = _text(mean_interval(own), style) if own else "-"
@@ -49,7 +49,7 @@ def _rows(methods: Mapping[str, Sequence[tuple[str, float | None]]]) -> Iterator
         first = first or own
 
 
-def _decimals(scores: Sequence[float]) -> int:
+def decimals(scores: Sequence[float]) -> int:
     """Three digits of the scores' range: image losses differ only from their fifth digit on."""
     spread = (np.ptp(scores) or abs(scores[0])) if scores else 0
     return min(max(2 - math.floor(math.log10(spread or 1)), 0), 12)

@@ -1,7 +1,7 @@
 """Estimates over seeds, each with a 95% interval."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,12 +56,32 @@ def iqm_interval(tasks: Sequence[ArrayLike], resamples: int = 10_000, seed: int 
 
     This is the stratified percentile bootstrap of Agarwal et al. (2021).
     """
-    samples = [np.asarray(scores, float) for scores in tasks]
-    estimate = float(interquartile_mean(np.concatenate(samples)))
+    return _bootstrap(lambda *x: interquartile_mean(np.concatenate(x, -1)), tasks, resamples, seed)
+
+
+def improvement_interval(ours: Sequence[ArrayLike], theirs: Sequence[ArrayLike]) -> Interval:
+    """The chance that a run of ours beats one of theirs on a random task. A tie counts half."""
+
+    def chance(*samples: np.ndarray) -> np.ndarray:
+        pairs = zip(samples[: len(ours)], samples[len(ours) :], strict=True)
+        signs = [np.sign(a[..., :, None] - b[..., None, :]).mean((-2, -1)) for a, b in pairs]
+        return (1 + np.mean(signs, 0)) / 2
+
+    return _bootstrap(chance, [*ours, *theirs], 2000, 0)
+
+
+def _bootstrap(statistic: Callable, strata: Sequence[ArrayLike], count: int, seed: int) -> Interval:
+    samples = [np.asarray(scores, float) for scores in strata]
+    estimate = float(statistic(*samples))
     if min(sample.size for sample in samples) < 2:
         return Interval(estimate, math.nan, math.nan)
-    random = np.random.default_rng(seed)
-    draws = np.hstack([random.choice(sample, (resamples, sample.size)) for sample in samples])
-    tail = (1 - CONFIDENCE) / 2
-    low, high = np.quantile(interquartile_mean(draws), [tail, 1 - tail])
+    random, tail = np.random.default_rng(seed), (1 - CONFIDENCE) / 2
+    draws = [random.choice(sample, (count, sample.size)) for sample in samples]
+    low, high = np.quantile(statistic(*draws), [tail, 1 - tail])
     return Interval(estimate, float(low), float(high))
+
+
+def interval_margins(std: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Half of Student's t interval, from population deviations. It is 0 for a single seed."""
+    degrees = np.maximum(counts - 1, 1)
+    return stdtrit(degrees, (1 + CONFIDENCE) / 2) * std / np.sqrt(degrees)

@@ -17,9 +17,10 @@ from dmve.config.stacking import stack
 def changes(config: Config) -> dict[str, Any]:
     """The settings that affect results, where they are not as the presets would have them."""
     config = settle_alone(config)
-    base = stack([*config.configs, {"task": config.task, "seed": config.seed}])
-    # `auto` depends on these two. So `--obs state` is one change, though it turns on two more.
-    alike = replace(base, obs=config.obs, clip_rewards=config.clip_rewards, method=config.method)
+    layers: list[Any] = [*config.configs, {"task": config.task, "seed": config.seed}]
+    base = stack(layers)
+    # `auto` and some blocks follow from these. So `--obs state` is one change, with all it brings.
+    alike = stack([*layers, {x: getattr(config, x) for x in ("obs", "clip_rewards", "method")}])
     settled = settle(alike, config.action_dist == "onehot")
     base = replace(settled, obs=base.obs, clip_rewards=base.clip_rewards)
     return {name: getattr(config, name) for name in config.differences(base)}

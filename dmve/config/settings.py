@@ -69,8 +69,8 @@ class Config:
     pcont: A[bool, Choice("Predict whether the episode continues")]
     free_nats: A[float, Number("Floor under the mean KL divergence", 0, 1e6)]
     kl_scale: A[float, Number("Weight of the KL divergence", 0, 1e6)]
-    kl_share: A[float, Number("Share of the KL's gradient that the posterior feels", 0, 1,
-                              formerly=1.0)]
+    kl_share: A[float, Number("Share of the KL that is the papers'; the rest trains only the "
+                              "prior, even below free_nats", 0, 1, formerly=1.0)]
     reward_loss_scale: A[float, Number("Weight of the reward's loss", 0, 1e6, formerly=1.0)]
     pcont_scale: A[float, Number("Weight of the continuation loss", 0, 1e6)]
 

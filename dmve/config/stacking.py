@@ -14,6 +14,7 @@ from dmve.errors import DmveError, nearest
 
 MAX_BATCH_FRAMES = 65_536
 MAX_IMAGINED_STATES = 4_000_000
+OBS_BLOCKS = {f"obs_{obs}": obs for obs in ("image", "state", "both")}
 # What runs from before a setting existed did.
 FORMER_VALUES = {name: o.formerly for name, o in OPTIONS.items() if o.formerly is not None}
 
@@ -68,6 +69,13 @@ def _convert(layer: Any) -> dict[str, Any]:
     return values
 
 
+def _by_obs(block: Any) -> list[tuple[dict[str, Any], str | None]]:
+    """A task's block may hold blocks of its own, such as `obs_state`, for one value of `obs`."""
+    inner = {k: v for k, v in OBS_BLOCKS.items() if isinstance(block, dict) and k in block}
+    own = {key: value for key, value in block.items() if key not in inner} if inner else block
+    return [(_convert(own), None), *((_convert(block[key]), obs) for key, obs in inner.items())]
+
+
 def stack(sources: Sequence[str | dict[str, Any]]) -> Config:
     layers, used = [presets()["defaults"]], []
     for source in sources:
@@ -80,12 +88,14 @@ def stack(sources: Sequence[str | dict[str, Any]]) -> Config:
 
     common = [_convert({k: v for k, v in layer.items() if not is_block(k)}) for layer in layers]
     task = [values["task"] for values in common if "task" in values][-1]
-    settings: dict[str, Any] = {}
+    stacked = []  # Values, and what the agent must see for them to apply.
     for layer, values in zip(layers, common, strict=True):
-        settings |= values
-        blocks = {name: _convert(block) for name, block in layer.items() if is_block(name)}
-        for name in blocks_for(task, blocks):
-            settings |= blocks[name]
+        blocks = {name: _by_obs(block) for name, block in layer.items() if is_block(name)}
+        stacked += [(values, None), *(x for name in blocks_for(task, blocks) for x in blocks[name])]
+    obs = [values["obs"] for values, needs in stacked if "obs" in values and not needs][-1]
+    settings = {
+        k: v for values, needs in stacked if needs in (None, obs) for k, v in values.items()
+    }
     return Config(configs=tuple(used), **settings)
 
 

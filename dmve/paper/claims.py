@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from dmve.analysis.labels import task_title
 from dmve.analysis.statistics import Interval, contrast_interval
 from dmve.paper import experiments
-from dmve.paper.experiments import FINGER, HOPPER, WALKER, Arm, task_title
+from dmve.paper.experiments import FINGER, HOPPER, WALKER, Arm
 from dmve.paper.study import LEAST_GAIN, Study
 
 RULE = (

@@ -4,18 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from dmve.analysis.labels import METHOD_NAMES
+
 TASKS = ("dmc_finger_spin", "dmc_hopper_hop", "dmc_quadruped_run", "dmc_walker_run")
 FINGER, HOPPER, _, WALKER = TASKS
 SEEDS = (0, 1, 2, 3, 4)
 HORIZON, HORIZONS = 15, (10, 15, 20, 25, 30)
 TOP_K, TOP_KS = 3, (1, 3, 5, 7, 9)
-METHOD_NAMES = {
-    "dmve": "DMVE",
-    "dreamer": "Dreamer",
-    "mve_li": "MVE-LI",
-    "dmve_lambda": "DMVE-λ",
-    "planet": "PlaNet",
-}
 EXTRAS = {"planet": 3, "dmve_lambda": 4}  # Optional methods, and the figure that each one joins.
 
 # Final scores as scores/baselines.json of github.com/danijar/dreamer gives them.
@@ -78,10 +73,6 @@ def figures(extras: Iterable[str] = ()) -> list[PaperFigure]:
             "top_k",
         ),
     ]
-
-
-def task_title(task: str) -> str:
-    return task.removeprefix("dmc_").replace("_", " ").title()
 
 
 RANDOM_HORIZON = (HORIZON + 1) / 2  # The mean of a uniform choice among 1..H.

@@ -5,6 +5,7 @@ from pathlib import Path
 from dmve.analysis import drawing, style
 from dmve.analysis.curves import Curve, write_csv
 from dmve.analysis.drawing import METHOD_COLOURS, Look, Panel
+from dmve.analysis.labels import AXES, METHOD_NAMES, task_title
 from dmve.analysis.runs import RETURN, STEP
 from dmve.paper import experiments
 from dmve.paper.experiments import Arm, PaperFigure
@@ -27,7 +28,7 @@ def save_figure(study: Study, figure: PaperFigure, outdir: Path, width: float) -
     tasks = dict.fromkeys(arm.task for arm in figure.arms if arm in study.jobs)
     panels = [
         Panel(
-            experiments.task_title(task),
+            task_title(task),
             "Episode return",
             curves(task, RETURN),
             _levels(figure, task),
@@ -41,13 +42,13 @@ def save_figure(study: Study, figure: PaperFigure, outdir: Path, width: float) -
         panels.append(Panel(panels[0].title, "Mean selected horizon", horizons, random))
         write_csv(horizons, Path(f"{stem}_horizon.csv"))
     looks = _looks(figure) | drawing.level_looks([*experiments.PUBLISHED, RANDOM_CHOICE])
-    style.save(drawing.draw(panels, looks, drawing.AXIS_LABELS[STEP], warning=study.caveat), stem)
+    style.save(drawing.draw(panels, looks, AXES[STEP], warning=study.caveat), stem)
     return stem.with_suffix(".png")
 
 
 def _label(figure: PaperFigure, arm: Arm) -> str:
     value = {"method": "", "horizon": f", H = {arm.horizon}", "top_k": f", K = {arm.top_k}"}
-    return experiments.METHOD_NAMES[arm.method] + value[figure.varies]
+    return METHOD_NAMES[arm.method] + value[figure.varies]
 
 
 def _levels(figure: PaperFigure, task: str) -> dict[str, float]:

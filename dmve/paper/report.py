@@ -11,6 +11,7 @@ from string import Template
 
 import numpy as np
 
+from dmve.analysis.labels import METHOD_NAMES, task_title
 from dmve.analysis.statistics import Interval, iqm_interval
 from dmve.paper import experiments
 from dmve.paper.claims import RULE, claims
@@ -79,12 +80,12 @@ def _scores_table(study: Study) -> str:
         ),
     )
     rows = [(str(arm), *(cell(arm._replace(task=task)) for task in tasks)) for arm in arms]
-    return _table(("Method", *map(experiments.task_title, tasks)), rows)
+    return _table(("Method", *map(task_title, tasks)), rows)
 
 
 def _iqm_table(study: Study) -> str:
     tasks, rows = _tasks(study), []
-    for method, name in experiments.METHOD_NAMES.items():
+    for method, name in METHOD_NAMES.items():
         if any(Arm(task, method) in study.jobs for task in tasks):
             scores = [list(study.scores(Arm(task, method)).values()) for task in tasks]
             interval = iqm_interval(scores) if all(scores) else None

@@ -161,7 +161,9 @@ class RunDir:
 
     def _as_begun(self, config: Config) -> Config:
         saved = self.config()
-        asked_for = config.differences(stack([*config.configs, {"task": config.task}]))
+        asked_for = config.differences(
+            stack([*config.configs, {"task": config.task, "obs": config.obs}])
+        )
         kept = {name: getattr(saved, name) for name in self._lacking() if name not in asked_for}
         config = dataclasses.replace(config, **kept)
         with contextlib.suppress(DmveError):  # Then action_dist is listed below.

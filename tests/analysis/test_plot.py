@@ -33,7 +33,8 @@ TABLE = "task,method,seed,step,test/return\nwalker_run,sac,0,10,1.5\nwalker_run,
 def curves(tmp_path, monkeypatch):
     """Runs `plot` but for the drawing, and returns {method: [(x, mean, std, seeds), ...]}."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plot, "_save_figure", lambda *_: None)
+    monkeypatch.setattr(plot, "_figure", lambda *_: None)
+    monkeypatch.setattr("dmve.analysis.style.save", lambda *_: None)
 
     def run(*arguments):
         assert main(["plot", "--outdir", "out", "--indir", *arguments]) == 0
@@ -332,7 +333,7 @@ def test_final_scores_become_lines_on_their_own_task(tmp_path, monkeypatch):
     assert main(["plot", "--indir", str(tmp_path), "--outdir", str(tmp_path / "out")]) == 0
     (axes,) = saved[0].axes
     assert [line.get_ydata()[0] for line in axes.lines] == [2, 7]
-    assert [text.get_text() for text in saved[0].legends[0].texts] == ["sac", "d4pg (final)"]
+    assert [text.get_text() for text in saved[0].legends[0].texts] == ["SAC", "d4pg (final)"]
 
 
 def test_the_command_writes_its_figure_without_tensorflow(tmp_path):

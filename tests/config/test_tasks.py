@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dmve.config import names
 from dmve.config.stacking import resolve
 from dmve.config.tasks import CONTROL_SUITE, atari_games, is_same_task, task_names
 from dmve.errors import DmveError
@@ -83,3 +84,12 @@ def test_a_block_applies_where_it_is_plainly_meant(tmp_path, block, task, applie
 def test_a_misspelt_block_is_refused_with_the_nearest_name(tmp_path, block, task, meant):
     with pytest.raises(DmveError, match=f"Nearest: {meant}[,.]"):
         horizon_under(tmp_path, block, task)
+
+
+def test_a_block_for_one_kind_of_observation_applies_in_its_files_turn(tmp_path):
+    (tmp_path / "a.yaml").write_text("dmc: {horizon: 4, obs_state: {horizon: 6, top_k: 2}}")
+    (tmp_path / "b.yaml").write_text("{obs: state, top_k: 1}")
+    first, both = tmp_path / "a.yaml", sorted(tmp_path.iterdir())
+    found = [resolve(first), resolve(first, obs="state"), resolve(both)]
+    assert [(x.horizon, x.top_k) for x in found] == [(4, 3), (6, 2), (6, 1)]
+    assert names.label(resolve("cpu", obs="state")) == "dmve-cpu-obs_state"

@@ -35,7 +35,7 @@ def test_a_dry_run_lists_the_120_runs_and_makes_nothing(tmp_path, capsys):
     assert main(["reproduce", "--logdir", str(tmp_path / "logs"), "--dry_run"]) == 0
     _, *runs, summary = capsys.readouterr().out.splitlines()
     assert len(set(runs)) == len(runs) == 120 and not list(tmp_path.iterdir())
-    assert re.match(r"120 runs, 120 to train: about [\d.,]+ days and 1.6 TB", summary)
+    assert re.match(r"120 runs, 120 to train: about [\d.,]+ days and 6\d\d.\d GB", summary)
 
 
 @pytest.mark.parametrize(

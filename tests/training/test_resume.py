@@ -11,6 +11,7 @@ import shutil
 import signal
 import time
 
+import numpy as np
 import pytest
 from gymnasium.spaces import Box
 from hypothesis import given, settings

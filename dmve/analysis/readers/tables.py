@@ -13,12 +13,15 @@ import numpy as np
 
 from dmve.analysis.curves import from_text
 from dmve.analysis.readers.text import read_text
-from dmve.analysis.runs import RETURN, STEP, Run
+from dmve.analysis.runs import RETURN, STEP, TIME, Run
 from dmve.config.tasks import task_names
 from dmve.errors import DmveError
 
 NAMES = ("task", "method", "seed")
-SYNONYMS = {STEP: ("steps",), RETURN: ("return", "score")}
+# The later ones are DrQ-v2's and TD-MPC2's.
+SPELLINGS = {STEP: (STEP, "steps", "frame"), "method": ("method", "agent")}
+SPELLINGS |= {RETURN: (RETURN, "return", "score", "episode_reward", "reward"), TIME: (TIME, "hour")}
+SPELLINGS |= {"test/success": ("test/success", "success")}
 BLANKS = ("", "na", "n/a", "#n/a", "null", "none")
 HEADER_WITHIN_LINES = 20
 
@@ -44,7 +47,13 @@ def read_table(path: Path, xaxis: str, yaxis: str) -> Iterator[Run]:
 def _records(path: Path, xaxis: str, yaxis: str) -> Iterator[tuple[str, str, str, float, float]]:
     lines = io.StringIO(read_text(path), newline="").readlines()
     start, delimiter, header = _find_header(path, lines)
-    columns = [_column(path, header, name) for name in (*NAMES, xaxis, yaxis)]
+    # As TD-MPC2 publishes them: a folder for each method, and in it a file for each task.
+    by_path = {
+        "task": Path(path.name.removesuffix(".gz")).stem,
+        "method": path.absolute().parent.name,
+    }
+    by_path = {name: text for name, text in by_path.items() if not _spellings(name) & {*header}}
+    columns = {x: _column(path, header, x) for x in (*NAMES, xaxis, yaxis) if x not in by_path}
     rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
     for row in rows:
         cells = [cell.strip() for cell in row] + [""] * (len(header) - len(row))
@@ -53,7 +62,19 @@ def _records(path: Path, xaxis: str, yaxis: str) -> Iterator[tuple[str, str, str
         place = f"{path}, line {start + 1 + rows.line_num}"
         if any(cells[len(header) :]):
             raise DmveError(f"{place} has more cells than the header. Quote cells with commas.")
-        task, method, seed, x, y = (cells[column] for column in columns)
+        for name, cell in zip(header, cells, strict=False) if by_path else ():
+            # It may be the task or the method under another name, and rows must not be merged.
+            if (
+                header.index(name) not in columns.values()
+                and re.search(r"[^\W\d]{2}", cell)
+                and cell.lower() not in (*BLANKS, "nan", "inf")
+            ):
+                raise DmveError(
+                    f"{path} has no column {min(by_path)!r}, and has text in {name!r}. Rename that "
+                    "column, or delete it."
+                )
+        named = by_path | {name: cells[column] for name, column in columns.items()}
+        task, method, seed, x, y = (named[name] for name in (*NAMES, xaxis, yaxis))
         if not (task and method and seed):
             raise DmveError(f"{place} lacks a task, method or seed. Fill them in or delete it.")
         if xaxis == STEP and re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", x):
@@ -68,16 +89,17 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             header = [_plain(cell) for cell in cells]
-            if {"task", "method"} <= set(header):
+            has = {name for name in (*NAMES, STEP) if _spellings(name) & {*header}}
+            if has >= {"task", "method"} or has >= {"seed", STEP}:
                 return index, delimiter, header
     raise DmveError(
         f"{path} has no header in its first {HEADER_WITHIN_LINES} lines. It needs the columns "
-        "task, method, seed, step and the metric, saved as UTF-8."
+        "seed, step and the metric, and may have task and method. Save it as UTF-8."
     )
 
 
 def _column(path: Path, header: list[str], name: str) -> int:
-    for spelling in map(_plain, (name, *SYNONYMS.get(name, ()))):
+    for spelling in map(_plain, SPELLINGS.get(name, [name])):
         if header.count(spelling) > 1:
             raise DmveError(f"{path} has two columns named {spelling!r}. Rename one.")
         if spelling in header:
@@ -86,6 +108,10 @@ def _column(path: Path, header: list[str], name: str) -> int:
         f"{path} has no column {name!r}, only {', '.join(filter(None, header))}. "
         "Add it, or choose other columns with --xaxis and --yaxis."
     )
+
+
+def _spellings(name: str) -> set[str]:
+    return set(SPELLINGS.get(name, [name]))
 
 
 def _plain(name: str) -> str:
