@@ -132,7 +132,7 @@ cpu:
   cnn_depth: 16
   image_size: 32
   state_layers: 1
-  free_nats: 1
+  free_nats: 5
   kl_scale: 0.5
   kl_share: 0.2
   reward_loss_scale: 5
@@ -160,6 +160,11 @@ cpu:
     action_repeat: 4
     scale_rewards: False
     expl_amount: 0
+    obs_state:  # Nothing is rendered, which pays for finer control and more updates.
+      action_repeat: 2
+      discount: 0.98
+      horizon: 8
+      train_steps: 100
   gym:  # A step is a decision here, and episodes are shorter.
     steps: 2e4
     prefill: 1000
