@@ -11,6 +11,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from dmve.config.stacking import resolve
 from dmve.envs.actions import Actions
 from dmve.envs.parts import Part, Picture
 from dmve.envs.spaces import Spaces
+from dmve.storage.packing import Packing
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
 from dmve.training.batches import BATCHES_AHEAD
@@ -49,23 +51,27 @@ def report_sampling(replay: Replay) -> None:
         read = 512 * (resource.getrusage(resource.RUSAGE_SELF).ru_inblock - blocks) / len(numbers)
         return f"{1e3 * seconds:.1f} ms a batch on {threads} ({read / 1e6:.1f} MB from disk)"
 
-    measure(BATCHES_AHEAD, range(600))  # In training, each row is read hundreds of times.
+    measure(BATCHES_AHEAD, range(200))  # In training, each row is read hundreds of times.
     print(
-        f"{replay.steps:,} steps in {len(replay):,} episodes: {measure(1, range(600, 800))}, "
+        f"{replay.steps:,} steps in {len(replay):,} episodes, "
+        f"{replay.index['bytes'].sum() / 1e9:.2f} GB: {measure(1, range(600, 800))}, "
         f"{measure(BATCHES_AHEAD, range(800, 1000))}, {resident_megabytes():.0f} MB resident"
     )
 
 
 def long_run(folder: Path, steps: int) -> None:
     """A real run of default size, whose replay is then grown to the length of a long one."""
-    options = ["--logdir", str(folder), "--prefill", "1e9", "--render", "fast"]
+    options = ["--logdir", str(folder), "--prefill", "1e9", "--eval_episodes", "0"]
     command = [sys.executable, "-m", "dmve", "train", *options, "--log_images", "False", "--steps"]
-    subprocess.run([*command, "10"], check=True, capture_output=True)
+    subprocess.run([*command, "1000"], check=True, capture_output=True)
     run = RunDir(folder)
-    replay, rows = Replay(run.replay, run.spaces()), episode(run.spaces(), 501)
+    replay = Replay(run.replay, run.spaces(), run.replay_index())
+    rows = next(replay.episodes())
+    packed = Packing(run.spaces().row).pack(rows)
     for mark in sorted({min(mark, steps) for mark in (100_000, 1_000_000, 2_000_000, steps)}):
-        while replay.steps < mark:
-            replay.add(rows, 1000)
+        with mock.patch.object(Packing, "pack", lambda *_: packed):  # Once is enough.
+            while replay.steps < mark:
+                replay.add(rows, 1000)
         replay.sync(0)
         report_sampling(replay)
         if mark == 2_000_000:
@@ -74,8 +80,8 @@ def long_run(folder: Path, steps: int) -> None:
                 with segment.open() as file:
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             began = time.perf_counter()
-            subprocess.run([*command, "20"], check=True, capture_output=True)
-            print(f"Resuming there, evaluating and saving: {time.perf_counter() - began:.0f} s")
+            subprocess.run([*command, "1010"], check=True, capture_output=True)
+            print(f"Resuming there and saving: {time.perf_counter() - began:.0f} s")
 
 
 def short_episodes(folder: Path) -> None:
@@ -109,7 +115,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.scale", description=__doc__)
     parser.add_argument("folder", type=flags.path, help="holds the run until the end")
     parser.add_argument(
-        "steps", type=flags.count(1, 1e8), nargs="?", default=5_000_000, help="default: 5e6 (31 GB)"
+        "steps", type=flags.count(1, 1e8), nargs="?", default=5_000_000, help="default: 5e6 (9 GB)"
     )
     args = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So as to clean up.

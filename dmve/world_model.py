@@ -1,7 +1,7 @@
 """A trained world model, in its environment's own units."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,8 @@ class WorldModel:
         seed: int = 0,
     ) -> Prediction:
         """Filter an episode from its beginning. Each action lies between two observations."""
+        if infos is not None and len(infos) != len(observations):
+            raise DmveError("Give an info for each observation.")
         if len(actions) != len(observations) - 1:
             raise DmveError(
                 f"Give one action fewer than observations, not {len(actions)} for "
@@ -60,8 +62,10 @@ class WorldModel:
         self, past: Prediction, actions: Sequence[Any] | None = None, steps: int = 0, seed: int = 0
     ) -> Prediction:
         """Go on from the last state of `past`, under these actions or for `steps` of the actor."""
-        if (actions is None) == (steps < 1) or (actions is not None and not len(actions)):
-            raise DmveError("Give either some actions, or the number of steps for the policy.")
+        if (actions is None) == (steps < 1) or not (
+            steps or (isinstance(actions, Sized) and len(actions))
+        ):
+            raise DmveError("Give either a sequence of actions, or steps=N for the policy.")
         if actions is None and self._learner.config.method == "planet":
             raise DmveError("PlaNet has no actor to imagine with. Give the actions.")
         encode: Callable[[Any], Any] = self._spaces.actions.encode

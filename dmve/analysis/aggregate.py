@@ -16,7 +16,13 @@ LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±":
 LATEX |= {"λ": r"$\lambda$", "[": "{[}"} | {sign: f"\\{sign}" for sign in "&%$#_{}"}
 
 
-def score_table(runs: Sequence[Run], names: Mapping[str, str], low: float, high: float) -> Table:
+def score_table(
+    runs: Sequence[Run],
+    names: Mapping[str, str],
+    titles: Mapping[str, str],
+    low: float,
+    high: float,
+) -> Table:
     """A row for each task and a column for each method, which `names` orders and names.
 
     The last rows are over the tasks on which every method has a score.
@@ -28,12 +34,14 @@ def score_table(runs: Sequence[Run], names: Mapping[str, str], low: float, high:
     table = [["Task", *names.values()]]
     for task, methods in tasks.items():
         digits = decimals([x for scores in methods for x in scores])
-        table.append([task_title(task), *(_mean(scores, digits) for scores in methods)])
+        table.append(
+            [titles.get(task) or task_title(task), *(_mean(scores, digits) for scores in methods)]
+        )
     if shared := [methods for methods in tasks.values() if all(methods)]:
-        first, *others = methods = list(zip(*shared, strict=True))
-        digits = decimals([float(iqm_interval(method).mean) for method in methods] + [0])
+        first, *others = by_method = list(zip(*shared, strict=True))
+        digits = decimals([float(iqm_interval(method).mean) for method in by_method] + [0])
         over = f"{len(shared)} task{'s' * (len(shared) > 1)}"
-        table.append([f"IQM, {over}", *(_bounds(iqm_interval(x), digits) for x in methods)])
+        table.append([f"IQM, {over}", *(_bounds(iqm_interval(x), digits) for x in by_method)])
         if others:
             chances = (_bounds(improvement_interval(other, first), 2) for other in others)
             table.append([f"P(beats {table[0][1]})", "-", *chances])

@@ -1,7 +1,7 @@
 """Each seed's mean over a stretch of its curve, and what the seeds say of the methods."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -25,12 +25,16 @@ def score(run: Run, low: float, high: float) -> float | None:
     return None if xs[-1] < high and xs[-1] + spacing <= high else mean_between(run, low, high)
 
 
-def score_lines(runs: Sequence[Run], low: float, high: float) -> Iterator[str]:
+def score_lines(
+    runs: Sequence[Run], order: Collection[str], low: float, high: float
+) -> Iterator[str]:
     """A table for each task."""
     for task, of_task in sorted(group(runs, lambda run: run.task).items()):
+        seeds = group(of_task, lambda run: run.label)
         methods = {
-            label: [(run.seed, score(run, low, high)) for run in seeds]
-            for label, seeds in sorted(group(of_task, lambda run: run.label).items())
+            label: [(run.seed, score(run, low, high)) for run in seeds[label]]
+            for label in order
+            if label in seeds
         }
         header = (task, "mean (95%)", "minus the first (95%)", "seed: score")
         yield from aligned([header, *_rows(methods)])

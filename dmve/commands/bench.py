@@ -44,6 +44,8 @@ def main(argv: list[str], make_programs: "ProgramMaker | None" = None) -> None:
     from dmve import seeds
     from dmve.backend.allocator import keep_freed_memory
     from dmve.envs import workers
+    from dmve.envs.spaces import MASK
+    from dmve.storage.packing import BLOCK_ROWS
     from dmve.storage.replay import Replay
     from dmve.training.batches import BATCHES_AHEAD, with_continuations
     from dmve.training.collector import Collector, stack
@@ -61,11 +63,15 @@ def main(argv: list[str], make_programs: "ProgramMaker | None" = None) -> None:
         learner, key = Learner(config, spaces, programs), seeds.key(config.seed)
         print(f"{config.task}, {names.label(config)}, on {programs.hardware}; renderer: {renderer}")
 
-        # Time does not depend on the pixels, so one row fills the replay.
-        row = environments[0].call("reset", 0)
+        # Pictures are compressed in blocks, so a few real blocks stand for a whole replay.
         replay, generator = Replay(Path(scratch), spaces), seeds.generator(config.seed)
-        for _ in range(20):
-            replay.add(stack([row] * 501), 1000)
+        rows = [row := environments[0].call("reset", 0)]
+        while len(rows) < 5 * BLOCK_ROWS:
+            action = spaces.actions.random(generator, 1, stack(rows[-1:]).get(MASK))[0]
+            new, _, done, _ = environments[0].call("step", action)
+            rows.append(environments[0].call("reset", len(rows)) if done else new)
+        for _ in range(4):
+            replay.add(stack(rows * 11), 1000)
 
         def sample() -> Any:
             batch = replay.sample(generator, config.batch_size, config.batch_length)

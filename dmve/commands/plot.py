@@ -41,9 +41,12 @@ def main(argv: list[str]) -> None:
         from dmve.analysis.aggregate import score_table, write_tables
         from dmve.analysis.scores import score_lines
 
-        write_tables(score_table(comparison.runs, legend, *args.score), args.outdir / "scores")
+        write_tables(
+            score_table(comparison.runs, legend, dict(args.titles), *args.score),
+            args.outdir / "scores",
+        )
         print(f"Wrote the scores, and those across tasks, to {args.outdir / 'scores'}.md and .tex.")
-        print("", *score_lines(comparison.runs, *args.score), sep="\n")
+        print("", *score_lines(comparison.runs, legend, *args.score), sep="\n")
 
 
 def _parser() -> argparse.ArgumentParser:

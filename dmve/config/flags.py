@@ -30,6 +30,8 @@ class Parser(argparse.ArgumentParser):
         parsed, unknown = super().parse_known_args([respell(word) for word in args], namespace)
         if unknown:
             flag = unknown[0].partition("=")[0]
+            if not flag.startswith("-"):
+                raise DmveError(f"{flag!r} follows no flag that takes it. Join names with commas.")
             raise DmveError(f"Unknown flag {flag}. {nearest(flag, self._option_string_actions)}")
         return parsed, []
 

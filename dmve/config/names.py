@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dmve.config.settings import Config
+from dmve.config.options import Location, Names
+from dmve.config.settings import OPTIONS, Config
 from dmve.config.settling import settle, settle_alone
 from dmve.config.stacking import stack
 
@@ -28,9 +29,18 @@ def changes(config: Config) -> dict[str, Any]:
 
 def label(config: Config) -> str:
     """The method, its presets and the settings that differ: `dmve-cpu-horizon30`."""
-    words = [name + _short(name, value) for name, value in changes(config).items()]
+    words = [
+        name + _short(name, across_seeds(name, x, config.seed))
+        for name, x in changes(config).items()
+    ]
     text = "-".join([config.method, *config.configs, *words])
     return text if len(text) <= 120 else f"{text[:110]}-{_digest(text)}"
+
+
+def across_seeds(name: str, value: Any, seed: object) -> Any:
+    """Seeds that each begin from the same seed of another experiment are one method."""
+    is_paired = isinstance(OPTIONS.get(name), Location) and Path(str(value)).name == str(seed)
+    return str(Path(str(value)).with_name("seed")) if is_paired else value
 
 
 def task_folder(task: str) -> str:
@@ -60,7 +70,11 @@ def flags(presets: Sequence[str], values: Mapping[str, Any]) -> list[str]:
 def _short(name: str, value: Any) -> str:
     if name == "agent":
         return "_" + value.replace(":", ".")
-    if name == "agent_kwargs":
+    if isinstance(OPTIONS[name], Location):
+        return f"_{task_folder(Path(value).name)[:20]}.{_digest(value)}"
+    if isinstance(OPTIONS[name], Names):
+        value = value.replace(",", ".")
+    if name in ("agent_kwargs", "read_as"):
         value = "_".join(f"{key}{x}" for key, x in value.items())
     text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
     if not re.fullmatch(r"[\w.-]{1,24}", text):

@@ -97,7 +97,17 @@ class Choice(Option):
         return self.choices[self.choices.index(choice)]
 
 
+class Location(Option):
+    """A path. Its spellings, as with a slash at the end, are one value."""
+
+    def _convert(self, value: Any) -> str:
+        return os.path.normpath(value) if os.fspath(value) else ""
+
+
+@dataclasses.dataclass(frozen=True)
 class Names(Option):
+    is_ordered: bool = False
+
     @property
     def expected(self) -> str:
         return "names with commas between them"
@@ -106,7 +116,8 @@ class Names(Option):
         words = value if isinstance(value, list | tuple) else str(value).strip("[]").split(",")
         if isinstance(value, dict | None) or any(isinstance(x, list | dict) for x in words):
             raise TypeError
-        return ",".join(filter(None, (str(word).strip() for word in words)))
+        names = [*filter(None, (str(word).strip() for word in words))]
+        return ",".join(names if self.is_ordered else sorted(set(names)))
 
 
 class ClassName(Option):

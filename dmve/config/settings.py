@@ -4,7 +4,7 @@ import dataclasses
 from typing import Annotated as A
 from typing import Any
 
-from dmve.config.options import Choice, ClassName, Count, Mapping, Names, Number, Option
+from dmve.config.options import Choice, ClassName, Count, Location, Mapping, Names, Number, Option
 
 ACTIVATIONS = ("elu", "relu", "swish", "leaky_relu")
 METHODS = ("dmve", "mve_li", "dreamer", "dmve_lambda", "planet")
@@ -38,10 +38,10 @@ class Config:
     obs: A[str, Choice("What the agent sees; auto is all that the environment gives",
                        ("auto", "image", "state", "both"))]
     obs_keys: A[str, Names("The observation's entries to use; empty for all", formerly="")]
-    read_as: A[dict[str, Any], Mapping("For any entry: state, channels_first or channels_last",
-                                       formerly={})]
+    read_as: A[dict[str, Any], Mapping("For any entry: state, depth, channels_first or "
+                                       "channels_last", formerly={})]
     cameras: A[str, Names("The Control Suite's, by number or name; empty for Dreamer's",
-                          formerly="")]
+                          is_ordered=True, formerly="")]
     render: A[str, Choice("Control Suite pixels; fast drops shadows, reflections and "
                           "multisampling", ("exact", "fast"))]
     envs: A[int, Count("Environments that collect side by side; 0 trains offline", 0, 256)]
@@ -91,9 +91,9 @@ class Config:
     weight_decay_pattern: A[str, Option("Regular expression for the weights that decay")]
     dataset_balance: A[bool, Choice("Favour each episode's last window")]
     replay_capacity: A[int, Count("Latest steps kept in replay; 0 keeps all", 0, 1e10)]
-    dataset: A[str, Option("Episodes that replay begins with: a run of ours, a folder of "
-                           "upstream's .npz files, or a Minari dataset", formerly="")]
-    init_from: A[str, Option("A run whose weights this one begins with", formerly="")]
+    dataset: A[str, Location("Episodes that replay begins with: a run of ours, a folder of "
+                             "upstream's .npz files, or a Minari dataset", formerly="")]
+    init_from: A[str, Location("A run, or its best.npz, whose weights to begin with", formerly="")]
     init_part: A[str, Choice("Which of its weights", ("all", "model"), formerly="all")]
 
     method: A[str, Choice("How behaviour is learned", METHODS)]

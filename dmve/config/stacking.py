@@ -114,6 +114,8 @@ def _check(config: Config) -> None:
         raise DmveError("dreamer fits horizon - 1 targets. Give a --horizon of 2 or more.")
     if not (config.envs or config.dataset):
         raise DmveError("With --envs 0 nothing is collected. Give a --dataset to train on.")
+    if config.init_part != "all" and not config.init_from:
+        raise DmveError("--init_part says what to take from another run. Give that as --init_from.")
     if config.cameras and config.suite != "dmc":
         raise DmveError("--cameras is for the Control Suite. Choose others with --obs_keys.")
     if config.plan_elites > config.plan_candidates:

@@ -30,7 +30,9 @@ def open_dataset(config: Config) -> Dataset:
     minaris = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
     path = minaris / path if not path.exists() and (minaris / path).exists() else path
     if not path.exists():
-        raise DmveError(f"--dataset {path} does not exist. Give a folder of episodes.")
+        raise DmveError(
+            f"--dataset {path} does not exist, here or among Minari's in {minaris}. Give its path."
+        )
     dataset: Dataset
     if (path / "run.json").exists():
         dataset = RunEpisodes(path, config)
@@ -54,4 +56,10 @@ def checked_size(dataset: Dataset, spaces: Spaces, config: Config) -> int:
             "the --task and the settings that it was collected with."
         )
     first = next(dataset.episodes(spaces, 0))
-    return dataset.count * (len(first["reward"]) - 1) * config.action_repeat
+    steps = dataset.count * (len(first["reward"]) - 1) * config.action_repeat
+    if steps > config.replay_capacity > 0:
+        raise DmveError(
+            f"--dataset has about {steps:,} steps, and --replay_capacity would drop some at once. "
+            "Raise it, or leave it out."
+        )
+    return steps

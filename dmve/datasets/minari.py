@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from dmve.config.settings import Config
 from dmve.envs import reading
@@ -37,12 +38,21 @@ class MinariEpisodes:
         found = [f"it has no {part.name} of shape {part.shape}" for part in lacking]
         has_mask = self._mask_in_info or any(path[:1] == (MASK,) for path, _ in self._offered)
         found += reading.action_misfits(spaces, self._actions, has_mask)
+        if spaces.mask == "info" and not has_mask:
+            found.append("Minari keeps `info` only with record_infos=True")
         return found + ["its action_repeat is 1"] * (self._config.action_repeat != 1)
 
     def episodes(self, spaces: Spaces, skipped: int) -> Iterator[Arrays]:
+        boxes = [x for _, x in reading.leaves(self._storage.action_space) if isinstance(x, Box)]
+        is_bounded = all(box.is_bounded() for box in boxes)
         with self._faults():
             for episode in self._storage.get_episodes(range(skipped, self.count)):
-                yield _rows(episode, spaces)
+                rows = _rows(episode, spaces, clip=is_bounded)
+                if np.abs(rows["action"]).max() > 1.001:
+                    raise ValueError(
+                        "its actions pass what the agent can reach, as they have no bounds"
+                    )
+                yield rows
 
     @contextlib.contextmanager
     def _faults(self) -> Iterator[None]:
@@ -55,13 +65,13 @@ class MinariEpisodes:
             raise DmveError(f"Cannot read the Minari dataset {self._path}: {cause}.") from None
 
 
-def _rows(episode: dict[str, Any], spaces: Spaces) -> Arrays:
+def _rows(episode: dict[str, Any], spaces: Spaces, clip: bool) -> Arrays:
     """Minari keeps an action with the observation before it, and we with the one after."""
     reward = np.asarray(episode["rewards"], np.float32).ravel()
     if not (len(reward) and np.isfinite(reward).all()):
         raise ValueError(f"episode {episode['id']} is empty, or has NaN or infinite rewards")
     rows = spaces.encode_all(episode["observations"], episode["infos"], len(reward) + 1)
-    action = spaces.actions.encode(episode["actions"], len(reward))
+    action = spaces.actions.encode(episode["actions"], len(reward), clip)
     return rows | {
         "action": np.pad(action, [(1, 0), (0, 0)]),
         "reward": np.pad(reward, (1, 0)),

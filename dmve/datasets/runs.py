@@ -31,6 +31,9 @@ class RunEpisodes:
 
     def spaces(self) -> Spaces:
         config, own = self._config, self._spaces
+        reading.require_keys((part.path for part in (*own.pictures, *own.vectors)), config)
+        if config.read_as not in ({}, self._theirs.read_as):
+            raise DmveError("A run's episodes have been read already. Leave out --read_as.")
         pictures = tuple(x for x in own.pictures if reading.is_chosen(x.path, config))
         vectors = tuple(x for x in own.vectors if reading.is_chosen(x.path, config))
         own = dataclasses.replace(own, side=reading.stored_side(config))

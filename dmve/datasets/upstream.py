@@ -1,9 +1,11 @@
 """Upstream Dreamer's episodes: a .npz file each, whose rows are as ours."""
 
+import dataclasses
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -11,7 +13,7 @@ from gymnasium.spaces import Box
 from dmve.config.settings import Config
 from dmve.envs import reading
 from dmve.envs.actions import Actions
-from dmve.envs.parts import nested
+from dmve.envs.parts import Part, Picture
 from dmve.envs.spaces import Arrays, Spaces
 from dmve.errors import DmveError
 
@@ -28,9 +30,9 @@ class UpstreamEpisodes:
 
     def spaces(self) -> Spaces:
         first = _load(self._files[0])
-        offered = [
-            (tuple(k.split("/")), _space(x)) for k, x in first.items() if k not in NOT_OBSERVED
-        ]
+        seen = {name: x for name, x in first.items() if name not in NOT_OBSERVED}
+        is_bare = [*seen] in (["state"], ["observation"], ["image"])
+        offered = [(() if is_bare else tuple(k.split("/")), _space(x)) for k, x in seen.items()]
         taken, size = first["action"][1:], first["action"].shape[1]
         actions = Actions.box(-np.ones(size), np.ones(size), dtype="")
         if size > 1 and np.isin(taken, (0, 1)).all() and (taken.sum(1) == 1).all():
@@ -39,41 +41,63 @@ class UpstreamEpisodes:
 
     def misfits(self, spaces: Spaces) -> list[str]:
         first, config = _load(self._files[0]), self._config
-        shapes = {name: array.shape[1:] for name, array in first.items()}
-        found = [
-            f"it has no {part.name} of shape {part.shape}"
-            for part in (*spaces.pictures, *spaces.vectors)
-            if shapes.get(part.name) not in (part.shape, _stored_shape(part, spaces))
-        ]
-        if shapes["action"] != (spaces.actions.size,):
-            found.append(f"its action has {shapes['action'][0]} values, not {spaces.actions.size}")
+        held = ", ".join(f"{k} {x.shape[1:]}" for k, x in first.items() if k not in NOT_OBSERVED)
+        parts = (*spaces.pictures, *spaces.vectors)
+        lacking = [f"{x.name} {x.shape}" for x in parts if not _as_in_file(x, spaces, first)]
+        found = [f"it has {held}, and no {', '.join(lacking)}"] * bool(lacking)
+        if (size := first["action"].shape[1]) != spaces.actions.size:
+            found.append(f"its action has {size} values, not {spaces.actions.size}")
         if spaces.mask and "action_mask" not in first:
             found.append("it has no action_mask")
         # The files do not tell their action repeat, but a whole Control Suite episode does.
         decisions, frames = len(first["reward"]) - 1, config.time_limit or 1000
         if config.suite == "dmc" and decisions != -(-frames // config.action_repeat):
+            repeat, limit = max(round(frames / decisions), 1), decisions * config.action_repeat
             found.append(
-                f"its episodes have {decisions} decisions, and not the time_limit of {frames} over "
-                f"the action_repeat of {config.action_repeat}"
+                f"its episodes have {decisions} decisions, as with --action_repeat {repeat} or "
+                f"--time_limit {limit}"
             )
         return found
 
     def episodes(self, spaces: Spaces, skipped: int) -> Iterator[Arrays]:
         for file in self._files[skipped:]:
             arrays = _load(file)
-            observation = nested((name.split("/"), array) for name, array in arrays.items())
             try:
-                rows = spaces.encode_all(observation, arrays, len(arrays["reward"]))
-                if arrays["action"].shape[1] != spaces.actions.size:
-                    raise DmveError(f"Its action must have {spaces.actions.size} values.")
+                rows = _rows(spaces, arrays)
             except DmveError as error:
                 raise DmveError(f"{file}: {error} Mend or remove that file.") from None
             yield rows | {name: arrays[name].astype(np.float32) for name in NOT_OBSERVED[:3]}
 
 
-def _stored_shape(part: object, spaces: Spaces) -> tuple:
-    channels = getattr(part, "channels", None)
-    return (spaces.side, spaces.side, len(channels)) if channels else (-1,)
+def _rows(spaces: Spaces, arrays: Arrays) -> Arrays:
+    found: Any = [
+        [_as_in_file(x, spaces, arrays) for x in parts]
+        for parts in (spaces.pictures, spaces.vectors)
+    ]
+    if not all(map(all, found)) or arrays["action"].shape[1] != spaces.actions.size:
+        raise DmveError("It does not have the entries and shapes of the first.")
+    own = dataclasses.replace(spaces, pictures=tuple(found[0]), vectors=tuple(found[1]))
+    return own.encode_all(arrays, arrays, len(arrays["reward"]))
+
+
+def _as_in_file(part: Part, spaces: Spaces, arrays: Arrays) -> Part | None:
+    """How to read it, whether it is as the environment gave it or as `dmve.episodes` does."""
+    is_lone_camera = isinstance(part, Picture) and len(spaces.pictures) == 1
+    names = [f"observation/{part.name}", part.name, *["observation"] * (not part.path)]
+    names += [getattr(part, "field", "")] * is_lone_camera
+    if (name := next((name for name in names if name in arrays), None)) is None:
+        return None
+    array, part = arrays[name], dataclasses.replace(part, path=(name,))
+    if isinstance(part, Picture):
+        stored = (spaces.side, spaces.side, len(part.channels))
+        is_raw = array.shape[1:] == part.shape and array.max() <= part.white
+        if array.shape[1:] == stored and not is_raw and (array.dtype == np.uint8 or not part.white):
+            return Picture(
+                part.path, stored, channels=tuple(range(stored[2])), white=255 * bool(part.white)
+            )
+    elif part.classes and array.shape[1:] == (part.size,) != part.shape:
+        return Part(part.path, (part.size,))
+    return part if array.shape[1:] == part.shape else None
 
 
 def _space(array: np.ndarray) -> Box:
@@ -98,6 +122,11 @@ def _load(file: Path) -> Arrays:
             raise ValueError("reward and discount must have one number a row, for two rows or more")
         if action.ndim != 2 or len(action) != len(reward) or not np.abs(action).max() <= 1.001:
             raise ValueError("action must have a vector a row, one-hot or from -1 to 1")
+        if action[0].any():
+            raise ValueError(
+                "a row must hold the action that led to it, so the first must be zeros. Shift the "
+                "actions and rewards down a row"
+            )
         if not np.isfinite([reward, discount]).all():
             raise ValueError("its reward or discount holds NaN or infinity")
     except (OSError, ValueError, EOFError, AttributeError, zipfile.BadZipFile, zlib.error) as error:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -101,9 +101,11 @@ class Actions:
             return ours == theirs
         return (self.numbers, self.choices) == (other.numbers, other.choices)
 
-    def encode(self, action: Any, count: int = 1) -> np.ndarray:
+    def encode(self, action: Any, count: int = 1, clip: bool = True) -> np.ndarray:
+        """Numbers beyond their bounds are clipped, as environments do."""
         columns = [control.encode(action, count) for control in self.controls]
-        return np.concatenate(columns, 1, dtype=np.float32)
+        vectors = np.concatenate(columns, 1, dtype=np.float32)
+        return vectors.clip(-1, 1) if clip else vectors
 
     def decode(self, vector: Any, xp: Any = np) -> Any:
         """The agent's action in the environment's own units and structure."""
@@ -128,30 +130,36 @@ class Actions:
 
     def flat_mask(self, mask: Any, count: int = 1) -> np.ndarray:
         """[count, options], 1 where legal, from a flat mask or one in the action's structure."""
-
-        def columns(part: Any) -> list[Any]:
-            if isinstance(part, Mapping | tuple):
-                return [x for one in _values(part) for x in columns(one)]
-            return [np.reshape(np.asarray(part) != 0, (count, -1))]
-
-        def own(control: Control) -> list[Any]:
-            part = mask
-            for key in control.path:
-                part = part.get(key) if isinstance(part, Mapping) else part and part[key]
-            return [np.ones((count, control.size), bool)] if part is None else columns(part)
-
-        if isinstance(mask, Mapping | tuple) and self.controls[0].path:
-            parts = [x for control in self.controls if control.classes for x in own(control)]
+        options, is_composite = sum(self.choices), bool(self.controls[0].path)
+        given = dict(_leaves(mask))
+        if mask is None or (is_composite and () not in given):
+            owners = [control for control in self.controls if control.classes]
+            known = [tuple(control.path) for control in self.controls]
+            if strays := [x for x in given if not any(x[: len(path)] == path for path in known)]:
+                raise DmveError(
+                    f"The action_mask has {spelt(strays[0])!r}, and the action has not."
+                )
+            arrays = []
+            for control in owners:
+                own = [x for path, x in given.items() if path[: len(control.path)] == control.path]
+                arrays += own or [np.ones((count, control.size))]
         else:
-            parts = columns(mask)
-        legal = np.concatenate(parts, 1).astype(np.uint8)
-        if legal.shape[1] != sum(self.choices):
+            arrays = list(given.values())
+            if count == 1 and [np.shape(x)[1:] for x in arrays] == [(options,)]:
+                arrays = [arrays[0][-1]]  # The newest of a frame stack.
+        legal = np.concatenate([np.reshape(x, (count, -1)) != 0 for x in arrays], 1)
+        if legal.shape[1] != options:
             raise DmveError(
                 f"The action_mask has {legal.shape[1]} values. Give one for each of the "
-                f"{sum(self.choices)} options, with two for each entry of a MultiBinary."
+                f"{options} options, with two for each entry of a MultiBinary."
             )
-        return legal
+        return legal.astype(np.uint8)
 
 
-def _values(container: Any) -> Any:
-    return container.values() if isinstance(container, Mapping) else container
+def _leaves(mask: Any, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+    is_nested = isinstance(mask, list | tuple) and not all(map(np.isscalar, mask))
+    if isinstance(mask, Mapping) or is_nested:
+        for key, inner in mask.items() if isinstance(mask, Mapping) else enumerate(mask):
+            yield from _leaves(inner, (*path, key))
+    elif mask is not None:
+        yield path, mask

@@ -122,6 +122,8 @@ def _make(config: Config, **options: Any) -> gymnasium.Env:
             f"Unknown task {config.task!r}. {nearest(config.task, known)} Your own is "
             "gym_<module>:<id>, where that module registers it. Score a run that was given a "
             "factory through dmve.load."
+            + " To train with no environment, add --eval_episodes 0."
+            * (not config.envs)
         ) from None
     except ImportError as error:
         raise DmveError(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import gymnasium
 import numpy as np
@@ -17,7 +17,7 @@ from dmve.errors import DmveError, nearest
 MAX_STATE_SIZE, MAX_ACTION_SIZE, MAX_CHANNELS = 65_536, 4096, 256
 # Narrower grids are tables or symbols. It takes more to tell so of other numbers than bytes.
 LEAST_SIDE, LEAST_DEPTH_SIDE = 16, 32
-READINGS = ("state", "channels_first", "channels_last")
+READINGS = ("state", "channels_first", "channels_last", "depth")
 Leaves = Sequence[tuple[tuple, gymnasium.Space]]
 
 
@@ -43,6 +43,8 @@ def name_of(path: Sequence) -> str:
 
 def read_actions(space: gymnasium.Space) -> Actions:
     controls = []
+    if _has_numbered_keys(space):
+        raise DmveError("The keys of a Dict of actions must be text. Rename them, or use a Tuple.")
     for path, leaf in leaves(space):
         if isinstance(leaf, Box):
             controls.append(Control.box(path, leaf.low, leaf.high, str(leaf.dtype)))
@@ -63,10 +65,11 @@ def read_actions(space: gymnasium.Space) -> Actions:
 def has_picture(offered: Leaves, config: Config, saved: Spaces | None) -> bool:
     if saved:
         return any((x.path, x.shape) in _shapes(offered) for x in saved.pictures)
-    return any(isinstance(part, Picture) for part in _parts(offered, config, lenient=True))
+    return any(isinstance(part, Picture) for part in _parts(offered, config))
 
 
 def read(offered: Leaves, actions: Actions, config: Config, mask_in_info: bool = False) -> Spaces:
+    require_keys((path for path, _ in offered), config)
     in_observation = any(path[:1] == (MASK,) for path, _ in offered)
     mask = "observation" if in_observation else "info" if mask_in_info else ""
     mask = mask if actions.choices else ""
@@ -104,6 +107,11 @@ def as_obs_says(spaces: Spaces, config: Config) -> Spaces:
 
 def as_saved(saved: Spaces, offered: Leaves, actions: Actions, config: Config) -> Spaces:
     """A run goes on reading its environment as it began to, whatever today's rules would say."""
+    if not saved.actions.controls[0].dtype:  # It began on .npz files, which hold stored forms only.
+        own = read(offered, actions, config)
+        names = [[x.name for x in (*s.pictures, *s.vectors)] for s in (own, saved)]
+        if own.row == saved.row and names[0] == names[1] and saved.actions.fit(actions):
+            return own
     changed = [part.name for part in lacking(saved, offered)]
     if changed := changed + ["the actions"] * (not saved.actions.fit(actions)):
         raise DmveError(
@@ -125,6 +133,15 @@ def action_misfits(spaces: Spaces, actions: Actions, has_mask: bool) -> list[str
     if not spaces.actions.fit(actions):
         found.append(f"its actions are {actions}, and not {spaces.actions}")
     return found
+
+
+def require_keys(paths: Iterable[Sequence], config: Config) -> None:
+    known = {name for path in paths for name in _names(path)}
+    if unknown := sorted({*config.obs_keys.split(","), *config.read_as} - {"", MASK, *known}):
+        raise DmveError(
+            f"The observation has no entry {unknown[0]!r}. {nearest(unknown[0], known)} Mend "
+            "--obs_keys or --read_as."
+        )
 
 
 def is_chosen(path: Sequence, config: Config) -> bool:
@@ -153,11 +170,19 @@ def account(spaces: Spaces, offered: Leaves) -> Iterator[str]:
 
 def _names(path: Sequence) -> list[str]:
     """Its own, and then those above it: a key stands for all that lies below."""
-    return [name_of(path[:length]) for length in range(len(path), 0, -1)] or [name_of(path)]
+    if tuple(path) in ((), ("state",)):  # A lone array, bare or beside a rendering.
+        return ["observation", "state"]
+    return [name_of(path[:length]) for length in range(len(path), 0, -1)]
 
 
 def _shapes(offered: Leaves) -> set[tuple]:
     return {(path, space.shape) for path, space in offered}
+
+
+def _has_numbered_keys(space: gymnasium.Space) -> bool:
+    if isinstance(space, Dict):
+        return not all(isinstance(k, str) and not _has_numbered_keys(x) for k, x in space.items())
+    return isinstance(space, Tuple) and any(map(_has_numbered_keys, space))
 
 
 def _is_numeric(space: gymnasium.Space) -> bool:
@@ -178,15 +203,8 @@ def _part(path: tuple, space: gymnasium.Space) -> Part:
     return Part(path, space.shape or (), *classes)
 
 
-def _parts(offered: Leaves, config: Config, lenient: bool = False) -> Iterator[Part]:
+def _parts(offered: Leaves, config: Config) -> Iterator[Part]:
     """Of the entries that the settings choose."""
-    known = {MASK, *(name for path, _ in offered for name in _names(path))}
-    keys = filter(None, config.obs_keys.split(","))
-    if not lenient and (unknown := sorted({*keys, *config.read_as} - known)):
-        raise DmveError(
-            f"The observation has no entry {unknown[0]!r}. {nearest(unknown[0], known)} Mend "
-            "--obs_keys or --read_as."
-        )
     for path, space in offered:
         if _is_text(space) or not is_chosen(path, config):
             continue
@@ -211,17 +229,20 @@ def _picture(path: tuple, space: gymnasium.Space, told: str | None) -> Picture |
         return None
     low, high = (space.low.min(), space.high.max()) if isinstance(space, Box) else (0, 1)
     is_whole = space.dtype is not None and space.dtype.kind in "biu"
-    is_image = low >= 0 and 0 < high <= 255 and (is_whole or high in (1, 255))
-    if told:
+    is_depth = told == "depth" or "depth" in name.lower()
+    whites = set(np.unique(space.high).tolist()) - {0} if isinstance(space, Box) else {1}
+    is_image = low >= 0 and 0 < high <= 255 and (is_whole or whites in ({1}, {255}))
+    is_image = is_image and (not is_depth or (is_whole and told != "depth"))
+    if told and told != "depth":
         axis = len(shape) - 2 if told == "channels_first" else max(len(shape) - 3, 0)
     else:
-        least = LEAST_SIDE if is_image or "depth" in name.lower() else LEAST_DEPTH_SIDE
+        least = LEAST_SIDE if is_image or is_depth else LEAST_DEPTH_SIDE
         axes = [i for i in range(len(shape) - 1) if min(shape[i : i + 2]) >= least]
         axes = [i for i in axes if shape[i] == shape[i + 1]] or axes
-        if not axes:
+        if not (axes or told):
             return None
-        is_plain = low >= 0 or (low, high) == (-1, 1) or "depth" in name.lower()
-        if len(axes) > 1 or not is_plain:
+        is_plain = low >= 0 or (low, high) == (-1, 1) or is_depth
+        if len(axes) != 1 or not is_plain:
             raise DmveError(
                 f"{name} has the shape {shape} and values from {low:g} to {high:g}, which can be "
                 f"read in several ways. Say which, as in --read_as '{{{name}: channels_last}}'. "

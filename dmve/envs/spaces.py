@@ -115,8 +115,7 @@ class Spaces:
         holder = observation if self.mask == "observation" else info
         if not isinstance(holder, Mapping) or (holder is observation and MASK not in holder):
             raise DmveError(f"Give the {self.mask} that holds the {MASK}.")
-        everything = np.ones((count, sum(self.actions.choices)))
-        return self.actions.flat_mask(holder.get(MASK, everything), count)
+        return self.actions.flat_mask(holder.get(MASK), count)
 
     def pictures_in(self, field: str) -> Sequence[Part]:
         return [part for part in self.pictures if part.field == field]

@@ -69,6 +69,7 @@ class Counters:
     reports_success: bool = False  # Whether any episode has.
     imported: int = 0  # The dataset's episodes so far, and their steps.
     imported_steps: int = 0
+    dataset_count: int = 0
     is_imported: bool = False
 
 

@@ -219,6 +219,12 @@ class Loop:
 
     def _import(self, dataset: Dataset) -> None:
         counters = self.counters
+        if counters.imported and dataset.count != counters.dataset_count:
+            raise DmveError(
+                "The dataset has changed in the middle of being read. Repeat the command, and it "
+                "is read from its start."
+            )
+        counters.dataset_count = dataset.count
         episodes = dataset.episodes(self.learner.spaces, counters.imported)
         bar: dict[str, Any] = {"unit": " episodes", "disable": None, "leave": False}
         for _ in tqdm(range(counters.imported, dataset.count), "Reading the dataset", **bar):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from pathlib import Path
 
 from dmve.errors import DmveError
 from dmve.storage.checkpoints import Model
@@ -17,9 +18,11 @@ MEANINGS_OF_DATA = ("action_repeat", "scale_rewards", "clip_rewards")
 
 def warm_start(learner: Learner) -> None:
     config, own = learner.config, learner.saved_model()
-    source = RunDir(config.init_from)
+    path = Path(config.init_from)
+    is_file = path.name in ("best.npz", "latest.npz")
+    source = RunDir(path.absolute().parents[1] if is_file else path)
     theirs, their_spaces = source.config(), source.spaces()
-    saved = source.checkpoints.load_model("latest")
+    saved = source.checkpoints.load_model(path.stem if is_file else "latest")
     layout = learner.programs.layout
     wanted = list(layout.weights) if config.init_part == "all" else layout.names("model")
     shapes = {name: weight.shape for name, weight in saved.weight.items()}
@@ -44,7 +47,11 @@ def warm_start(learner: Learner) -> None:
     if unfit:
         log.warning(f"These layers did not fit, and begin anew: {_listed(unfit)}.")
     settings = (*MEANINGS, *MEANINGS_OF_DATA)
-    if unlike := [name for name in settings if getattr(config, name) != getattr(theirs, name)]:
+    unlike = [name for name in settings if getattr(config, name) != getattr(theirs, name)]
+    both = learner.spaces, their_spaces
+    if len({tuple(part.name for part in (*x.pictures, *x.vectors)) for x in both}) > 1:
+        unlike.append("choice of entries")
+    if unlike := unlike + ["action space"] * (not their_spaces.actions.fit(learner.spaces.actions)):
         log.warning(f"The weights were trained with another {_listed(unlike)}.")
 
 

@@ -67,6 +67,12 @@ def test_depth_keeps_its_precision(space, value):
     np.testing.assert_allclose(depth, np.full((64, 64, 1), value), rtol=1e-6)
 
 
+def test_depth_is_told_by_its_name_or_its_bounds():
+    rgbd = Box(0, np.tile(np.float32([255, 255, 255, 5]), (32, 32, 1)))
+    assert read(Dict(camera=rgbd, depth=Box(0, 1, (20, 20)))).channels("depth") == 5
+    assert read(Box(0, 1, (32, 32)), read_as={"observation": "depth"}).channels("depth") == 1
+
+
 def test_depth_that_was_not_measured_is_zero():
     depth = np.tile(np.float32([np.inf, np.nan, 2, 2]), (64, 16))
     assert set(read(Box(0, np.inf, (64, 64))).encode(depth)["depth"].ravel()) == {0, 2}
@@ -175,6 +181,11 @@ def test_a_mask_may_be_flat_or_have_the_actions_structure():
     flat = [[1, 1, 0, 1, 1, 0, 0]]
     assert actions.flat_mask(flat[0]).tolist() == flat
     assert actions.flat_mask({"c": (np.int8([0, 1]), np.int8([1, 0, 0]))}).tolist() == flat
+    assert actions.flat_mask({"a": None, "c": [[0, 1], [1, 0, 0]]}).tolist() == flat
+    assert actions.flat_mask(np.int8([[0] * 7, *flat])).tolist() == flat  # A frame stack.
+    assert actions.flat_mask(None).all()
+    with pytest.raises(DmveError, match="has 'd', and the action has not"):
+        actions.flat_mask({"d": [1, 0]})
     with pytest.raises(DmveError, match="has 3 values"):
         actions.flat_mask([1, 1, 1])
 

@@ -9,12 +9,17 @@ import gymnasium
 import minari
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Dict, Discrete
 from run_support import WALK, assert_same_run, rows, saved, train_in_numpy
-from toy_envs import Counting, Crane
+from toy_envs import Counting, Crane, Sampled
 
 import dmve
+from dmve.config import names
+from dmve.config.stacking import resolve
+from dmve.envs.environment import Environment
 from dmve.errors import DmveError
 from dmve.storage.checkpoints import section
+from dmve.storage.rundir import RunDir
 from dmve.training.loop import Loop
 
 COUNT = dict(configs="debug", task="gym_toy_envs:Counting-v0", log_images=False, steps=200)
@@ -71,6 +76,40 @@ def test_upstreams_episodes(source, upstream, tmp_path, options):
     assert saved(run)["applied"] == 12
 
 
+@pytest.mark.parametrize(
+    "space",
+    [
+        Box(0, 1, (64, 64, 3)),
+        Dict(depth=Box(0, 5, (3, 40, 40)), arm=Dict(gear=Discrete(3), reward=Box(0, 1, (1,)))),
+        Dict(cam=Dict(rgb=Box(0, 1, (32, 32), np.uint8)), reward=Box(0, 1, (1,))),
+    ],
+    ids=range(3),
+)
+def test_our_own_episodes_saved_as_npz_come_back_the_same(tmp_path, space):
+    options = dict(configs="debug", task="gym_any", time_limit=4, steps=8, eval_episodes=0)
+    theirs = list(
+        dmve.episodes(train_in_numpy(lambda: Sampled(space), logdir=tmp_path / "a", **options))
+    )
+    np.savez(tmp_path / "first.npz", **theirs[0])
+    run = train_in_numpy(lambda: Sampled(space), logdir=tmp_path / "b", dataset=tmp_path, **options)
+    np.testing.assert_equal(next(dmve.episodes(run)), theirs[0])
+
+
+def test_a_run_begun_on_npz_files_alone_goes_on_to_meet_its_environment(tmp_path):
+    arrays = {"observation": (3,), "action": (1,), "reward": (), "discount": ()}
+    np.savez(tmp_path / "a.npz", **{k: np.zeros((9, *shape)) for k, shape in arrays.items()})
+    options = dict(configs="debug", task="gym_Pendulum-v1", logdir=tmp_path / "run", **OFFLINE)
+    run = RunDir(train_in_numpy(dataset=tmp_path, **options))
+    train_in_numpy(dataset=f"{tmp_path}/./", steps=500, **options)
+    met = Environment(run.config(), saved=run.spaces()).describe().spaces
+    assert met.actions.decode(np.ones(1)) == 2
+
+
+def test_seeds_that_begin_from_their_own_seeds_are_one_method():
+    labels = [names.label(resolve(seed=n, init_from=f"a/{m}")) for n, m in ((1, 1), (2, 2), (2, 1))]
+    assert labels[0] == labels[1] != labels[2]
+
+
 def test_minaris_actions_move_to_the_row_that_they_lead_to(tmp_path, monkeypatch):
     def pendulum():
         return gymnasium.make("Pendulum-v1", max_episode_steps=6)
@@ -107,6 +146,8 @@ def test_a_robots_minari_dataset_needs_no_environment(tmp_path, monkeypatch):
         ({"action_repeat": 2}, "its action_repeat is 1"),
         ({"image_size": 128}, "its image_size is 64"),
         ({"task": "gym_toy_envs:Walk-v0"}, r"no state of shape \(2,\); its actions are"),
+        ({"replay_capacity": 100}, "would drop some"),
+        ({"obs_keys": "clok", **OFFLINE}, "no entry 'clok'"),
         ({"dataset": "nowhere"}, "does not exist"),
         ({"dataset": Path(__file__).parent}, "holds no episodes"),
         ({"dataset": "", "envs": 0}, "Give a --dataset"),
@@ -120,7 +161,7 @@ def test_what_does_not_fit_is_refused_before_any_work(source, tmp_path, options,
 
 def test_upstreams_action_repeat_is_told_from_the_length_of_an_episode(tmp_path):
     arrays = {"position": (3,), "velocity": (2,), "action": (1,), "reward": (), "discount": ()}
-    np.savez(tmp_path / "a.npz", **{k: np.ones((26, *shape)) for k, shape in arrays.items()})
+    np.savez(tmp_path / "a.npz", **{k: np.zeros((26, *shape)) for k, shape in arrays.items()})
     options = dict(configs="debug", task="dmc_cartpole_balance", obs="state", parallel="none")
     options |= dict(dataset=tmp_path / "a.npz", logdir=tmp_path / "run", steps=50)
     with pytest.raises(DmveError, match="25 decisions"):

@@ -12,7 +12,7 @@ import numpy as np
 
 from dmve.analysis.readers.text import read_text
 from dmve.analysis.runs import STEP, TIME, Run, survivors
-from dmve.config.names import task_folder
+from dmve.config.names import across_seeds, task_folder
 from dmve.config.options import parse_yaml
 from dmve.config.settings import OPTIONS
 from dmve.config.settling import settle_alone
@@ -49,7 +49,7 @@ def read_folder(path: Path, given: Path, xaxis: str, yaxis: str) -> Run:
     source, task, method, seed = _identify(folder, len(path.relative_to(given).parts), config)
     if log.name != METRICS:
         method = log.name.partition(".")[0]
-    settings = {key: str(value) for key, value in config.items() if key not in INCIDENTAL}
+    settings = {k: str(across_seeds(k, x, seed)) for k, x in config.items() if k not in INCIDENTAL}
     xs, ys, notes = read_log(log, xaxis, yaxis)
     run = Run(task, method, seed, source.resolve(), xs, ys, settings, notes=tuple(notes))
     with contextlib.suppress(DmveError):  # A log is worth drawing without its run.json.
