@@ -33,7 +33,7 @@ from dmve.training.films import PREDICTED_SEQUENCES
 from dmve.training.learner import Learner, tensorflow_programs
 
 CHECKOUT = Path(__file__).parents[1]
-# The host is taken to have NumPy, SciPy, Pillow, imageio, lxml, absl, tqdm, cloudpickle,
+# The host is taken to have NumPy, SciPy, Pillow, lxml, absl, tqdm, cloudpickle,
 # protobuf and TensorBoard, as machine-learning images do.
 WHEELS: tuple[str, ...] = (
     "dm_control",

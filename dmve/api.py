@@ -1,7 +1,7 @@
 """What `import dmve` offers: training, and a run's policy and episodes."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from dmve.errors import DmveError
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
 from dmve.training.learner import Learner
+from dmve.training.reporter import Callback
 from dmve.training.startup import run_training
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 def train(
     env: Factory | None = None,
     configs: str | Path | Sequence[str | Path] = (),
-    callback: Callable[[dict[str, Any]], Any] | None = None,
+    callback: Callback | None = None,
     **options: Any,
 ) -> Path:
     """Train or resume as `train.py` does, with its flags as keywords. Returns the run folder.

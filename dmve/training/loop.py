@@ -24,24 +24,20 @@ from dmve.datasets import Dataset
 from dmve.envs.spaces import Arrays
 from dmve.envs.workers import Worker
 from dmve.errors import Diverged, DmveError
-from dmve.storage import videos
 from dmve.storage.checkpoints import Best, Checkpoint, Counters
-from dmve.storage.metrics import MetricsLog
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
-from dmve.training import runaway
 from dmve.training.batches import Batches
 from dmve.training.collector import (
     Collector,
-    Episode,
     evaluation_episode,
-    exploration_amount,
     stack,
 )
 from dmve.training.films import films
 from dmve.training.interrupts import Interrupted, Interrupts
 from dmve.training.learner import Learner
 from dmve.training.progress import Progress
+from dmve.training.reporter import Callback, Reporter
 
 log = logging.getLogger(__name__)
 
@@ -71,14 +67,13 @@ class Loop:
         interrupts: Interrupts,
         saved: Checkpoint | None,
         episodes_end: bool,
-        callback: Callable[[dict[str, Any]], Any] | None = None,
+        callback: Callback | None,
     ):
         self.run, self.learner, self.interrupts = run, learner, interrupts
         self.config = config = learner.config
         self.collector = Collector(learner, workers[: config.envs], interrupts)
         self._test_workers, self._episodes_end = workers[config.envs :], episodes_end
         self._callback = callback
-        self._unreported: list[dict[str, Any]] = []
         self.counters = Counters(largest_reward=0)
         self.replay = Replay(
             run.replay, learner.spaces, saved.replay if saved else None, config.replay_capacity
@@ -93,7 +88,8 @@ class Loop:
                     for episode in self.replay.episodes():
                         self._note_rewards(episode)
             log.info("Resuming at step %s.", f"{self.step:,}")
-        self._metrics = MetricsLog(run, config, saved.log_sizes if saved else np.zeros(2, int))
+        log_sizes = saved.log_sizes if saved else np.zeros(2, int)
+        self._reporter = Reporter(run, learner, self.counters, log_sizes, self.step)
         self._best = run.checkpoints.restore_best(saved) if saved else None
         self._saved_segments = self._segments()
         # Updates have a thread, so that this one can answer a signal in the middle of one.
@@ -102,9 +98,7 @@ class Loop:
         self._writes: collections.deque[Future] = collections.deque()
         self._progress = Progress(config.steps, updates_due(config, config.steps))
         self._is_compiled = False
-        self._began = time.monotonic() - self.counters.elapsed
         self._saved_at = time.monotonic()
-        self._last_log = self.step, time.monotonic()
 
     @property
     def step(self) -> int:
@@ -136,7 +130,7 @@ class Loop:
             self._batches.close()
             self._writer.shutdown()
             with contextlib.suppress(OSError):  # Only a write that has failed is left to flush.
-                self._metrics.close(wait=not is_hurried)
+                self._reporter.metrics.close(wait=not is_hurried)
 
     def _stop(self) -> None:
         if self._is_healthy():
@@ -165,7 +159,7 @@ class Loop:
             if prefilled and counters.updates < updates_due(config, self.step):
                 self._update()
             elif prefilled and self._is_due(counters.logged_at, config.log_every):
-                self._log_training()
+                self._reporter.training(self.step)
             elif config.eval_episodes and (
                 counters.test_returns
                 or (prefilled and self._is_due(counters.evaluated_at, config.eval_every))
@@ -188,13 +182,11 @@ class Loop:
 
     def _is_told_to_stop(self) -> bool:
         """The callback is called between pieces of work, where the run can be saved."""
-        rows, self._unreported = self._unreported, []
         try:
-            answers = [self._callback(row) for row in rows if self._callback]
+            return self._reporter.tell(self._callback)
         except Exception:
             self._stop()
             raise
-        return any(answer is True or answer is np.True_ for answer in answers)
 
     def _is_time_to_save(self) -> bool:
         """A segment that replay has left behind can be deleted only once checkpoints have too."""
@@ -249,7 +241,7 @@ class Loop:
             self.counters.episodes += 1
             self.counters.stored_steps += episode.frames
             self._progress.returns["train"] = episode.total_reward
-            self._log(self._episode_row("train", episode), "sim")
+            self._reporter.episode(self.step, "train", episode)
 
     def _note_rewards(self, episode: Arrays) -> None:
         largest = float(np.abs(episode["reward"]).max())
@@ -293,68 +285,25 @@ class Loop:
             if config.log_images and self.learner.spaces.pictures and not counters.test_returns:
                 made = films(self.learner, episode, self.replay, self.step)
                 for film in self._updater.submit(list, made).result():
-                    self._write(self._publish, self.step, *film)
-        counters.test_returns.append(episode.total_reward)
-        row = self._episode_row("test", episode)
-        counters.test_successes += row.get("test/success", 0)
-        if len(counters.test_returns) == config.eval_episodes:
-            self._progress.returns["test"] = score = float(np.mean(counters.test_returns))
-            row["test/mean_return"] = score
-            if counters.reports_success:
-                row["test/success_rate"] = counters.test_successes / config.eval_episodes
-            counters.test_returns, counters.test_successes, counters.evaluated_at = [], 0, self.step
+                    self._write(self._reporter.video, self.step, *film)
+        if (score := self._reporter.test(self.step, episode)) is not None:
+            self._progress.returns["test"] = score
             if not self._best or score > self._best.score:
                 model = self.learner.saved_model()
                 self._best = Best(model.weight, model.moments, np.array(score), np.array(self.step))
                 self._write(self.run.checkpoints.save_best, self._best)
-        self._log(row, "sim")
 
-    def _publish(self, step: int, name: str, frames: np.ndarray) -> None:
-        path = self.run.videos / f"{step:09d}.{name}.gif"
-        if gif := videos.write(path, map(videos.still, frames)):
-            self._metrics.add_video(step, name, path, gif)
-
-    # Logging and saving
-
-    def _episode_row(self, kind: str, episode: Episode) -> dict[str, Any]:
-        values = {"return": episode.total_reward, "length": len(episode.rows) - 1}
-        self.counters.reports_success |= "success" in episode.outcome
-        if self.counters.reports_success:  # Some tasks tell of it only when it comes.
-            values["success"] = 0.0
-        row = {f"{kind}/{name}": value for name, value in (values | episode.outcome).items()}
-        return row | {"episodes": self.counters.episodes}
-
-    def _log_training(self) -> None:
-        metrics = self.learner.take_metrics()
-        if not self.counters.warned_of_runaway:
-            largest = (self.counters.largest_reward or 0) / self.learner.reward_unit
-            if warning := runaway.warning(self.config, metrics, largest):
-                log.warning("At step %s, %s", f"{self.step:,}", warning)
-                self.counters.warned_of_runaway = True
-        values = {"expl_amount": exploration_amount(self.config, self.step)}
-        values |= metrics if self.config.log_scalars else {}
-        values |= {
-            "updates": self.counters.updates,
-            "skipped_updates": self.learner.counter("skipped"),
-        }
-        (step, then), now = self._last_log, time.monotonic()
-        self._log(values | {"fps": (self.step - step) / (now - then)}, "agent")
-        self._last_log, self.counters.logged_at = (self.step, now), self.step
-
-    def _log(self, values: dict[str, Any], group: str) -> None:
-        elapsed = round(time.monotonic() - self._began, 3)
-        self._metrics.write(self.step, values := values | {"time/elapsed": elapsed}, group)
-        self._unreported.append({"step": self.step, **values})
+    # Saving
 
     def _save(self) -> None:
         self._finish_writes()
-        self.counters.elapsed = time.monotonic() - self._began
+        self.counters.elapsed = self._reporter.elapsed
         checkpoint = Checkpoint(
             self.learner.snapshot(),
             self.collector.snapshot(),
             copy.deepcopy(self.counters),
             self.replay.index.copy(),
-            self._metrics.sizes(),
+            self._reporter.metrics.sizes(),
             self._batches.last,
             self._best,
         )
@@ -362,7 +311,7 @@ class Loop:
 
         def write() -> None:
             self.replay.sync(newest)
-            self._metrics.sync()
+            self._reporter.metrics.sync()
             self.run.checkpoints.save(checkpoint)
             self.replay.delete_before(oldest)  # The previous checkpoint needs the rest.
 

@@ -6,7 +6,6 @@ import logging
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from dmve.backend import nvidia
 from dmve.backend.allocator import keep_freed_memory
@@ -29,6 +28,7 @@ from dmve.training.interrupts import Interrupts
 from dmve.training.learner import Learner, Programs, tensorflow_programs
 from dmve.training.loop import Loop
 from dmve.training.progress import Console
+from dmve.training.reporter import Callback
 from dmve.training.warm_start import warm_start
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def run_training(
     config: Config,
     factory: Factory | None = None,
     make_programs: ProgramMaker | None = None,
-    callback: Callable[[dict[str, Any]], Any] | None = None,
+    callback: Callback | None = None,
 ) -> Path:
     Console.attach()
     require_wandb(config)

@@ -106,8 +106,8 @@ def test_a_dry_run_estimates_from_the_pace_of_earlier_runs(tmp_path, capsys):
     rows = [{"step": 1e6 * n, "updates": n, "time/elapsed": 7200 * n} for n in (1, 2)]
     write_run(job.folder, job.config, rows)
     assert sweep(tmp_path, "--seed", "0", "1", "2", "3", "4", "--jobs", "2", "--dry-run") == 0
-    # Each run stores 1e6 frames of 12,288 bytes, and under 1 GB of videos and checkpoints.
-    assert "5 runs, 4 to train: about 8.0 h and 53." in capsys.readouterr().out.splitlines()[-1]
+    # Each run stores 1e6 frames at a third of 12,288 bytes, and 1.5 GB of videos and checkpoints.
+    assert "5 runs, 4 to train: about 8.0 h and 22." in capsys.readouterr().out.splitlines()[-1]
 
 
 def test_steps_without_their_updates_set_no_pace(tmp_path, capsys):

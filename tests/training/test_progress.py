@@ -3,6 +3,7 @@
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 
+from dmve.config.stacking import resolve
 from dmve.storage.metrics import MetricsLog
 from dmve.storage.rundir import RunDir
 from dmve.text import readable
@@ -31,9 +32,9 @@ def test_the_time_left_ignores_the_start_and_waits_for_a_whole_block(monkeypatch
 
 
 def test_a_histogram_of_one_horizon_spans_that_horizon(tmp_path):
-    log = MetricsLog(run := RunDir(tmp_path), np.zeros(2, int))
+    log = MetricsLog(run := RunDir(tmp_path), resolve(), np.zeros(2, int))
     before = log.sizes()[1]
     log.write(1, {"horizon_histogram": [0, 0, 1, 0, 0]}, "agent")
-    log.close()
+    log.close(wait=True)
     (value,) = Event.FromString(run.events.read_bytes()[before + 12 : -4]).summary.value
     assert (value.histo.min, value.histo.max) == (2.5, 3.5)

@@ -378,7 +378,7 @@ def test_a_run_that_ends_on_a_non_finite_update_is_not_finished(tmp_path):
 
 
 def test_a_failed_video_does_not_end_training(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("imageio.v3.imwrite", None)
+    monkeypatch.setattr("PIL.Image.Image.save", None)
     monkeypatch.setattr("numpy_train.NumpyPrograms.predict", None)
     train_in_numpy(Counting, configs="debug", task="gym_count", logdir=tmp_path)
     assert "write the video" in caplog.text and "prediction video" in caplog.text
