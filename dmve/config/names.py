@@ -29,18 +29,16 @@ def changes(config: Config) -> dict[str, Any]:
 
 def label(config: Config) -> str:
     """The method, its presets and the settings that differ: `dmve-cpu-horizon30`."""
-    words = [
-        name + _short(name, across_seeds(name, x, config.seed))
-        for name, x in changes(config).items()
-    ]
+    words = [name + _short(name, across_seeds(name, x)) for name, x in changes(config).items()]
     text = "-".join([config.method, *config.configs, *words])
     return text if len(text) <= 120 else f"{text[:110]}-{_digest(text)}"
 
 
-def across_seeds(name: str, value: Any, seed: object) -> Any:
-    """Seeds that each begin from the same seed of another experiment are one method."""
-    is_paired = isinstance(OPTIONS.get(name), Location) and Path(str(value)).name == str(seed)
-    return str(Path(str(value)).with_name("seed")) if is_paired else value
+def across_seeds(name: str, value: Any) -> Any:
+    """Runs that begin from seeds of one experiment, `<task>/<method>/<seed>`, are one method."""
+    if not isinstance(OPTIONS.get(name), Location):
+        return value
+    return re.sub(r"(\b(?:dmc|gym|atari)_[^/]+/[^/]+)/\d+$", r"\1", str(value))
 
 
 def task_folder(task: str) -> str:

@@ -105,9 +105,10 @@ def test_a_run_begun_on_npz_files_alone_goes_on_to_meet_its_environment(tmp_path
     assert met.actions.decode(np.ones(1)) == 2
 
 
-def test_seeds_that_begin_from_their_own_seeds_are_one_method():
-    labels = [names.label(resolve(seed=n, init_from=f"a/{m}")) for n, m in ((1, 1), (2, 2), (2, 1))]
-    assert labels[0] == labels[1] != labels[2]
+def test_runs_that_begin_from_seeds_of_one_experiment_are_one_method():
+    sources = "gym_a/dmve/1", "gym_a/dmve/2", "gym_a/dreamer/1", "demos/10", "demos/100"
+    first, second, *others = (names.label(resolve(init_from=x)) for x in sources)
+    assert first == second and len({first, *others}) == 4
 
 
 def test_minaris_actions_move_to_the_row_that_they_lead_to(tmp_path, monkeypatch):

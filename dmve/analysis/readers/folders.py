@@ -49,7 +49,7 @@ def read_folder(path: Path, given: Path, xaxis: str, yaxis: str) -> Run:
     source, task, method, seed = _identify(folder, len(path.relative_to(given).parts), config)
     if log.name != METRICS:
         method = log.name.partition(".")[0]
-    settings = {k: str(across_seeds(k, x, seed)) for k, x in config.items() if k not in INCIDENTAL}
+    settings = {k: str(across_seeds(k, x)) for k, x in config.items() if k not in INCIDENTAL}
     xs, ys, notes = read_log(log, xaxis, yaxis)
     run = Run(task, method, seed, source.resolve(), xs, ys, settings, notes=tuple(notes))
     with contextlib.suppress(DmveError):  # A log is worth drawing without its run.json.
