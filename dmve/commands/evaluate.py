@@ -84,7 +84,7 @@ def _score(run: "RunDir", saved: "Model", outdir: Path, args: Any) -> None:
     returns: list[float] = []
     successes: list[float | None] = []
     stills: list[Any] = []
-    with workers.started(config, 1, film_size=size, saved=run.spaces()) as (worker,):
+    with workers.started(config, 1, film_size=size, saved=run.known_spaces()) as (worker,):
         learner = Learner.of(config, worker.call("describe").spaces, saved)
 
         def watch(row: "Arrays") -> None:

@@ -105,6 +105,10 @@ class RunDir:
     def spaces(self) -> Spaces:
         return Spaces.from_json(self.record()["spaces"])
 
+    def known_spaces(self) -> Spaces | None:
+        """None for a new run, and for checkpoints that were copied without their run.json."""
+        return self.spaces() if self.exists() and self.has_begun() else None
+
     def replay_index(self) -> np.ndarray:
         if self.record()["replay_dropped"]:
             raise DmveError(f"{self.path} has dropped its replay, so it has no episodes.")

@@ -56,7 +56,7 @@ def run_training(
     with Interrupts() as interrupts, contextlib.ExitStack() as cleanup:
         cleanup.enter_context(_disk_faults(run))
         config = run.check(config)
-        known = run.spaces() if run.exists() and run.has_begun() else None
+        known = run.known_spaces()
         environments = []
         for settings, count in (
             (config.for_collection(), config.envs),

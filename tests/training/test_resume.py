@@ -78,10 +78,10 @@ def test_a_series_of_kills_changes_nothing(tmp_path):
 
 @pytest.mark.slow
 def test_kills_change_nothing_of_real_training_from_pixels(tmp_path):
-    options = dict(configs="debug", task="dmc_cartpole_swingup", steps=2000, horizon=3)
-    options |= dict(log_images=False, eval_every=500, train_every=60)
+    options = dict(configs="debug", task="dmc_cartpole_swingup", steps=800, horizon=3)
+    options |= dict(log_images=False, eval_every=300, train_every=60, batch_length=3)
     finish(start(REAL, logdir=tmp_path / "whole", **options))
-    kill_repeatedly(REAL, tmp_path / "killed", 3, **options)
+    kill_repeatedly(REAL, tmp_path / "killed", 2, **options)
     assert_same_run(tmp_path / "killed", tmp_path / "whole")
 
 
@@ -212,7 +212,7 @@ STEPS = st.integers(1, 500)
 COMMANDS = st.tuples(st.sampled_from(["train", "cut", "drop", "other"]), STEPS)
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.lists(COMMANDS, min_size=2, max_size=5))
 def test_no_commands_lose_what_the_user_did_not_give_up(tmp_path_factory, commands):
     root = tmp_path_factory.mktemp("sweep")

@@ -39,7 +39,7 @@ def test_the_debug_preset_end_to_end(tmp_path):
     assert [row["step"] for row in logged if "test/return" in row] == [100, 300, 400]
     assert [path.name for path in run.rglob("*.jsonl")] == ["metrics.jsonl"]
     assert {"agent/horizon_histogram", "sim/test/return"} <= {tag for _, tag, _ in events(run)}
-    assert iio.imread(run / "videos" / "000000400.prediction.gif").shape[1:] == (192, 384, 3)
+    assert iio.imread(run / "videos" / "000000400.prediction.gif").shape[1:] == (192, 444, 3)
     assert "tensorflow" in json.loads((run / "run.json").read_text())["starts"][0]["versions"]
     episode = next(dmve.episodes(run))
     assert episode["image"].shape == (26, 64, 64, 3) and episode["orientations"].shape == (26, 14)
@@ -48,7 +48,7 @@ def test_the_debug_preset_end_to_end(tmp_path):
     shutil.copytree(run / "checkpoints", bare / "checkpoints")
     shutil.copy(run / "config.yaml", bare)
     before = fingerprint(bare)
-    options = dict(episodes=3, checkpoint="best", outdir=tmp_path / "eval")
+    options = dict(episodes=3, videos=3, video_size=64, checkpoint="best", outdir=tmp_path / "eval")
     output, errors = finish(start(TOOLS, "eval", bare, **options))
     assert "Mean return of 3 episodes" in output and "95% interval" in output and not errors
     assert len(iio.imread(tmp_path / "eval" / "episode3.gif")) > 20 and fingerprint(bare) == before
@@ -56,7 +56,7 @@ def test_the_debug_preset_end_to_end(tmp_path):
 
 def test_the_prediction_video_is_truth_above_prediction_above_error():
     truth = np.full((2, 1, 64, 64, 3), 200, np.uint8)
-    frame = videos.comparison(truth, truth // 2)[0]
+    frame = videos.comparison(truth, truth // 2)[0, :, videos.LABEL_WIDTH :]
     assert frame.shape == (192, 128, 3) and frame[::64, 0, 0].tolist() == [200, 100, 77]
 
 

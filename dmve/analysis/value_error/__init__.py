@@ -40,8 +40,10 @@ def measure(
     # The critic looks past the time limit, so the real rollouts do too.
     endless = dataclasses.replace(config, time_limit=2**31)
     with (
-        workers.started(config, 1, saved=run.spaces()) as (worker,),
-        workers.started(endless, min(rollouts, ROLLOUTS_AT_ONCE), saved=run.spaces()) as branches,
+        workers.started(config, 1, saved=run.known_spaces()) as (worker,),
+        workers.started(
+            endless, min(rollouts, ROLLOUTS_AT_ONCE), saved=run.known_spaces()
+        ) as branches,
     ):
         learner = Learner.of(config, worker.call("describe").spaces, saved)
         from dmve.analysis.value_error.estimates import estimator  # Only now is TensorFlow loaded.
