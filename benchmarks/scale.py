@@ -115,7 +115,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.scale", description=__doc__)
     parser.add_argument("folder", type=flags.path, help="holds the run until the end")
     parser.add_argument(
-        "steps", type=flags.count(1, 1e8), nargs="?", default=5_000_000, help="default: 5e6 (9 GB)"
+        "steps", type=flags.count(1, 1e8), nargs="?", default=5_000_000, help="default: 5e6 (8 GB)"
     )
     args = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So as to clean up.
