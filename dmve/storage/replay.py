@@ -66,7 +66,7 @@ class Replay:
     def __init__(
         self, folder: Path, spaces: Spaces, index: np.ndarray | None = None, capacity: int = 0
     ):
-        self._folder, self._spaces, self._capacity = folder, spaces, capacity
+        self._folder, self._capacity = folder, capacity
         self._packing = Packing(spaces.row)
         self._batch_fields = spaces.batch
         self._start = self._stop = self.steps = 0
