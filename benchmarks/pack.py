@@ -20,7 +20,6 @@ import numpy as np
 
 from benchmarks.xla_host import programs_file
 from dmve import seeds
-from dmve.backend.runtime import load_tensorflow
 from dmve.config.flags import Parser, settings_parser
 from dmve.config.settings import Config
 from dmve.config.settling import settle
@@ -65,7 +64,8 @@ def export(config: Config, root: Path) -> None:
     spaces = workers.describe(config)
     config = settle(config, spaces.actions.discrete)
     programs = tensorflow_programs(config, spaces)
-    learner, key, tf = Learner(config, spaces, programs), seeds.key(0), load_tensorflow()
+    learner, key = Learner(config, spaces, programs), seeds.key(0)
+    from dmve.backend.traces import result_places  # Only now is TensorFlow loaded.
 
     def zeros(fields: Fields, *counts: int) -> dict[str, np.ndarray]:
         return {name: np.zeros((*counts, *shape), kind) for name, (shape, kind) in fields.items()}
@@ -87,10 +87,9 @@ def export(config: Config, root: Path) -> None:
     exported = {}
     for name, example in examples.items():
         function, arguments = programs.compiled[name], programs.put(example)
-        results = function.get_concrete_function(*arguments).structured_outputs
         exported[name] = {
             "stablehlo": function.experimental_get_compiler_ir(*arguments)(stage="stablehlo"),
-            "results": tf.nest.pack_sequence_as(results, range(len(tf.nest.flatten(results)))),
+            "results": result_places(function.get_concrete_function(*arguments)),
         }
     content = {"weights": programs.layout.weights, "dtype": programs.hardware.dtype}
     root.mkdir(parents=True, exist_ok=True)

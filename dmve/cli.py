@@ -4,6 +4,7 @@ import importlib
 import sys
 
 from dmve.errors import DmveError, exit_status, nearest
+from dmve.storage import cache
 
 COMMANDS = {
     "train": ("train", "train an agent, or resume its run"),
@@ -18,6 +19,7 @@ COMMANDS = {
 
 
 def main(argv: list[str] | None = None) -> int:
+    cache.is_command = argv is None
     return exit_status(_dispatch, sys.argv[1:] if argv is None else argv)
 
 

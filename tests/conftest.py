@@ -1,11 +1,16 @@
 import logging
 import os
+import tempfile
 
 import hypothesis
 import pytest
 
 # The tests compare bits and start many processes at once. A GPU suits neither.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# Processes share one cache, which begins empty and is not the user's.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    CACHE = tempfile.TemporaryDirectory()
+    os.environ["XDG_CACHE_HOME"] = CACHE.name
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

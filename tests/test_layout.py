@@ -18,7 +18,7 @@ NEED_TENSORFLOW = {
         "analysis.value_error.estimates",
     ),
     *(f"backend.{name}" for name in ("agents", "flops", "kernels", "layers", "optimizer")),
-    *("backend.programs", "backend.saved_model"),
+    *("backend.programs", "backend.saved_model", "backend.traces"),
 }
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 STEP, TIME, RETURN = "step", "time", "test/return"
+ORIGIN = ("command", "commit", "hardware", "settings")
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -30,6 +31,7 @@ class Run:
     notes: tuple[str, ...] = ()
     folder: Path | None = None
     code: Sequence[Mapping[str, str]] = ()  # The digests of its modules at each start.
+    origin: Mapping[str, str] = field(default_factory=dict)  # A table's cells under ORIGIN.
 
     @property
     def label(self) -> str:

@@ -4,7 +4,7 @@ import ctypes
 import mmap
 import platform
 
-from dmve.backend.devices import cores
+from dmve.backend.cpu import cores
 from dmve.config.settings import Config
 
 

@@ -2,12 +2,8 @@
 
 import contextlib
 import dataclasses
-import os
-import platform
-import re
-import sys
-from pathlib import Path
 
+from dmve.backend.cpu import cores, cpu_has_bfloat16
 from dmve.backend.nvidia import ON_THE_CPU
 from dmve.backend.runtime import load_tensorflow
 from dmve.config.settings import Config
@@ -37,27 +33,6 @@ def choose_dtype(precision: str, gpu_capability: tuple[int, int] | None, cpu_bf1
     if gpu_capability:
         return "bfloat16" if gpu_capability >= (8, 0) else "float16"
     return "bfloat16" if cpu_bf16 or precision == "16" else "float32"
-
-
-def _cpu_info(field: str) -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(rf"^{field}\s*: (.*)", info.read_text(), re.M) if info.exists() else None
-    return found[1] if found else ""
-
-
-def cpu_has_bfloat16() -> bool:
-    return not {"avx512_bf16", "amx_bf16"}.isdisjoint(_cpu_info("flags").split())
-
-
-def processor() -> str:
-    return _cpu_info("model name") or platform.machine()
-
-
-def cores() -> list[int]:
-    """Those that this process may run on."""
-    return sorted(
-        os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1)
-    )
 
 
 def detect(config: Config) -> Hardware:

@@ -1,12 +1,15 @@
 """The agent as compiled, pure TensorFlow functions of nested dictionaries of arrays."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+import tensorflow_probability as tfp
 
 from dmve.agent import Agent, Belief, Result
-from dmve.backend import optimizer
+from dmve.backend import optimizer, traces, xla
 from dmve.backend.agents import agent_class
 from dmve.backend.devices import Hardware
 from dmve.backend.kernels import Kernels, Tensor, Tensors, float32
@@ -18,6 +21,7 @@ from dmve.distributions import Noise
 from dmve.envs.spaces import Spaces
 from dmve.errors import DmveError
 from dmve.networks import State
+from dmve.storage import cache
 
 # Casting the weights would cost a decision more than 16 bits save it.
 FOR_ACTING = Kernels(tf.float32, xla=True)
@@ -42,8 +46,8 @@ class TensorFlowPrograms:
             "predict": (self.predict, hardware.xla),
         }
         self.compiled = {
-            name: tf.function(function, jit_compile=xla, autograph=False)
-            for name, (function, xla) in functions.items()
+            name: tf.function(function, jit_compile=is_compiled, autograph=False)
+            for name, (function, is_compiled) in functions.items()
         }
         self._traced: dict[tuple, Any] = {}
 
@@ -65,17 +69,36 @@ class TensorFlowPrograms:
         kind = name, *((x.dtype, *x.shape) for x in inputs)
         try:
             if kind not in self._traced:
-                with tracing(self):
-                    tensors = tf.nest.pack_sequence_as(arguments, inputs)
-                    self._traced[kind] = self.compiled[name].get_concrete_function(*tensors)
-            traced = self._traced[kind]
-            results = traced.inference_fn.call_flat(*inputs, *traced.captured_inputs)
-            return tf.nest.pack_sequence_as(traced.structured_outputs, list(results))
+                self._traced[kind] = self._trace(name, tf.nest.pack_sequence_as(arguments, inputs))
+            return self._traced[kind](inputs)
         except tf.errors.ResourceExhaustedError:
             raise DmveError(
                 f"The {self.hardware.device} ran out of memory. Free some and repeat the command, "
                 "or start a run with a smaller --batch_size or --horizon."
             ) from None
+        except tf.errors.OpError as error:
+            xla.refuse_a_damaged_cache(error.message)
+            raise
+
+    def _trace(self, name: str, arguments: Any) -> Callable[[Sequence[Tensor]], Any]:
+        def trace() -> Any:
+            with tracing(self):
+                return self.compiled[name].get_concrete_function(*arguments)
+
+        # A subclass may depend on anything at all, so only the plain agent's trace is kept.
+        code = self.config.agent == "dmve:Agent" and cache.package_digest()
+        if code and (folder := cache.writable_folder("traces")):
+            settings = vars(dataclasses.replace(self.config, seed=0, steps=0, logdir=""))
+            inputs = tf.nest.map_structure(tf.TensorSpec.from_tensor, arguments)
+            libraries = [x.__version__ for x in (tf, tfp, np)]
+            facts = code, libraries, settings, self.spaces, self.hardware, name, inputs
+            path = folder / cache.digest(*facts)
+            return traces.as_function(traces.remembered(path, lambda: traces.portable(trace())))
+        traced = trace()
+        return lambda inputs: tf.nest.pack_sequence_as(
+            traced.structured_outputs,
+            list(traced.inference_fn.call_flat(*inputs, *traced.captured_inputs)),
+        )
 
     def put(self, arrays: Any) -> Any:
         return tf.nest.map_structure(lambda array: tf.identity(tf.constant(array)), arrays)

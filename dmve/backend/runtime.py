@@ -8,15 +8,14 @@ import weakref
 from collections.abc import Iterator
 from types import ModuleType
 
-from dmve.backend.nvidia import prepare_xla
+from dmve.backend import xla
 
 
 def load_tensorflow() -> ModuleType:
     if "tensorflow_probability" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        prepare_xla()
         is_ours = "tensorflow" not in sys.modules
-        with _silent_stderr(), _hidden("keras", "jax"), no_garbage_collection():
+        with xla.prepared(), _silent_stderr(), _hidden("keras", "jax"), no_garbage_collection():
             import tensorflow as tf
 
             if is_ours:

@@ -33,9 +33,11 @@ def main(argv: list[str]) -> None:
     write_csv(comparison.curves, args.outdir / "curves.csv", args.xaxis)
     print(f"Wrote {len(comparison.curves)} curves to {args.outdir / 'curves'}.png, .pdf and .csv.")
     if args.table:
-        from dmve.analysis.records import write_table
+        from dmve.analysis.records import table
 
-        write_table(comparison.runs, args.table, args.xaxis, args.yaxis)
+        args.table.parent.mkdir(parents=True, exist_ok=True)
+        with args.table.open("xb") as file:
+            file.write(table(comparison.runs, args.xaxis, args.yaxis))
         print(f"Wrote each seed's curve to {args.table}.")
     if args.score:
         from dmve.analysis.aggregate import score_table, write_tables

@@ -7,7 +7,7 @@ import argparse
 import functools
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dmve.config import flags
@@ -65,7 +65,9 @@ def training_flags(args: argparse.Namespace) -> dict[str, list[str]]:
     return {name: values for name in TRAINING_FLAGS if (values := getattr(args, name))}
 
 
-def execute(jobs: Sequence[Job], args: argparse.Namespace) -> int:
+def execute(
+    jobs: Sequence[Job], args: argparse.Namespace, after_each: Callable[[], object] = lambda: None
+) -> int:
     """Show the jobs, or train those that are unfinished. Returns the exit status."""
     if args.detach and args.slurm is None:
         raise DmveError("--detach works only with --slurm. Add that, or use nohup.")
@@ -78,7 +80,7 @@ def execute(jobs: Sequence[Job], args: argparse.Namespace) -> int:
         if args.dry_run:
             print(sweeps.estimate(jobs, launch))
         return 0
-    failures = sweeps.train(jobs, launch)
+    failures = sweeps.train(jobs, launch, after_each)
     for job, reason in failures.items():
         print(f"Failed {job}: {reason}", file=sys.stderr)
     if failures:

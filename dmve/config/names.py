@@ -34,6 +34,14 @@ def label(config: Config) -> str:
     return text if len(text) <= 120 else f"{text[:110]}-{_digest(text)}"
 
 
+def fingerprint(config: Config) -> str:
+    """Of the settings that affect results. Unlike the label, it changes when a preset does."""
+    config, plain = settle_alone(config), settle_alone(stack([{"task": config.task}]))
+    changed = {name: getattr(config, name) for name in config.differences(plain) if name != "seed"}
+    # The letter keeps a spreadsheet from reading it as a number.
+    return "s" + _digest(json.dumps(changed, sort_keys=True))
+
+
 def across_seeds(name: str, value: Any) -> Any:
     """Runs that begin from seeds of one experiment, `<task>/<method>/<seed>`, are one method."""
     if not isinstance(OPTIONS.get(name), Location):

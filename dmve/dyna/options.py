@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Collection
 from typing import Any
 
-from dmve.backend.devices import cores
+from dmve.backend.cpu import cores
 from dmve.config.flags import Parser, count, number, path
 from dmve.dyna.agents import BUDGET, CARTPOLE_AGENTS, GRID_AGENTS, PAPER_NAMES
 from dmve.errors import DmveError, nearest

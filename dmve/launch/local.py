@@ -8,10 +8,10 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from dmve.backend import devices
+from dmve.backend import cpu
 from dmve.backend.nvidia import visible_gpus
 from dmve.launch.jobs import Job
 
@@ -41,9 +41,14 @@ def divide(cores: Sequence[int], gpus: Sequence[str], count: int) -> list[Slot]:
     ]
 
 
-def run(jobs: Sequence[Job], at_once: int, drop_replay: bool) -> None:
+def run(
+    jobs: Sequence[Job],
+    at_once: int,
+    drop_replay: bool,
+    after_each: Callable[[], object] = lambda: None,
+) -> None:
     """Returns when every job has ended. When interrupted, it first lets the active ones save."""
-    free = deque(divide(devices.cores(), visible_gpus(), min(at_once, len(jobs))))
+    free = deque(divide(cpu.cores(), visible_gpus(), min(at_once, len(jobs))))
     waiting = deque(jobs)
     active: dict[subprocess.Popen[bytes], tuple[Job, Slot]] = {}
     with _exit_on_signals():
@@ -59,6 +64,7 @@ def run(jobs: Sequence[Job], at_once: int, drop_replay: bool) -> None:
                     job.conclude(process.returncode, drop_replay)
                     free.append(slot)
                     print("Failed" if process.returncode else "Finished", job, flush=True)
+                    after_each()
         finally:
             _stop(list(active))
 

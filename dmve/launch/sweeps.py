@@ -1,6 +1,6 @@
 """Brings a set of jobs to their end, wherever they run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,8 +22,8 @@ class Launch(NamedTuple):
     hours_per_million: float | None
 
 
-def train(jobs: Sequence[Job], launch: Launch) -> dict[Job, str]:
-    """The reason for each job that did not finish."""
+def train(jobs: Sequence[Job], launch: Launch, after_each: Callable[[], object]) -> dict[Job, str]:
+    """The reason for each job that did not finish. `after_each` follows each local job."""
     if on_slurm := launch.slurm is not None:
         slurm.require()
     queued = slurm.queued([job.folder for job in jobs])
@@ -40,7 +40,7 @@ def train(jobs: Sequence[Job], launch: Launch) -> dict[Job, str]:
     if pending and on_slurm:
         slurm.submit(pending, launch.logdir, launch.slurm or {}, launch.jobs, launch.drop_replay)
     elif pending:
-        local.run(pending, launch.jobs or 1, launch.drop_replay)
+        local.run(pending, launch.jobs or 1, launch.drop_replay, after_each)
     if launch.detach:
         return failures
     if awaited := held + pending if on_slurm else held:

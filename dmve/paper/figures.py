@@ -9,7 +9,8 @@ from dmve.analysis.labels import AXES, METHOD_NAMES, task_title
 from dmve.analysis.runs import RETURN, STEP
 from dmve.paper import experiments
 from dmve.paper.experiments import Arm, PaperFigure
-from dmve.paper.study import SELECTED_HORIZON, Study
+from dmve.paper.finished import SELECTED_HORIZON
+from dmve.paper.study import Study
 
 RANDOM_CHOICE = "Random choice"
 # For the four values of H or K besides the default, which keeps its method's colour.

@@ -117,7 +117,7 @@ def _figure(study: Study, figure: PaperFigure, outdir: Path, width: float) -> st
 
 def _remarks(study: Study) -> str:
     changed = ", ".join(f"{name} {value}" for name, value in study.changed_settings().items())
-    unfinished = ", ".join(str(job) for job in study.all_jobs if not job.finished)
+    unfinished = ", ".join(str(job) for job in study.all_jobs if not study.is_finished(job))
     seeds = sorted({job.config.seed for job in study.all_jobs})
     remarks = [
         f"Seeds: {', '.join(map(str, seeds))}.",

@@ -13,16 +13,17 @@ from dmve.analysis.readers.folders import read_log
 from dmve.analysis.runs import RETURN, STEP, Run, drop_gaps
 from dmve.analysis.scores import mean_between
 from dmve.analysis.statistics import difference_interval
+from dmve.config import names
 from dmve.config.settings import OPTIONS, Config
 from dmve.config.settling import settle_alone
 from dmve.config.stacking import resolve
 from dmve.launch.jobs import Job
 from dmve.paper import experiments
 from dmve.paper.experiments import Arm
+from dmve.paper.finished import SELECTED_HORIZON, FinishedCurves
 from dmve.storage.rundir import RunDir
 from dmve.storage.sources import edited
 
-SELECTED_HORIZON = "horizon_mean"
 SCORED_SHARE = 0.05
 LEAST_GAIN = 50  # Of the 1,000 that a Control Suite episode can earn.
 Departures = tuple[tuple[str, str], ...]
@@ -32,11 +33,25 @@ Departures = tuple[tuple[str, str], ...]
 class Study:
     figures: Sequence[experiments.PaperFigure]
     jobs: Mapping[Arm, Sequence[Job]]  # Arms that the user left out are absent.
+    curves: FinishedCurves | None = None
 
     @property
     def all_jobs(self) -> list[Job]:
         """Seed by seed, so that early results cover every figure."""
         return [job for same_seed in zip(*self.jobs.values(), strict=True) for job in same_seed]
+
+    def is_recorded(self, job: Job) -> bool:
+        """Whether `curves` stand in for its folder."""
+        return bool(self.curves and self.curves.find(job))
+
+    def is_finished(self, job: Job) -> bool:
+        return self.is_recorded(job) or job.finished
+
+    @property
+    def begun(self) -> list[Job]:
+        return [
+            job for job in self.all_jobs if self.is_recorded(job) or RunDir(job.folder).exists()
+        ]
 
     @property
     def config(self) -> Config:
@@ -47,11 +62,26 @@ class Study:
     @functools.cached_property
     def _usual_departures(self) -> Departures:
         """Runs from an earlier release or preset may not be what these flags would train today."""
-        found = [_departures(job) for job in self.all_jobs if RunDir(job.folder).exists()]
+        found = [self._departures(job) for job in self.begun]
         return collections.Counter(found).most_common(1)[0][0] if found else ()
 
     def _alike(self, arm: Arm) -> list[Job]:
-        return [job for job in self.jobs.get(arm, ()) if _departures(job) == self._usual_departures]
+        return [
+            job for job in self.jobs.get(arm, ()) if self._departures(job) == self._usual_departures
+        ]
+
+    def _departures(self, job: Job) -> Departures:
+        return () if self.is_recorded(job) else _folders_departures(job)
+
+    def _read(self, job: Job, metric: str, label: str = "") -> Run:
+        """Up to the decision that reaches the job's goal, in case the run was taken further."""
+        recorded = self.curves.find(job, metric) if self.curves else None
+        xs, ys, notes = (recorded.xs, recorded.ys, []) if recorded else _read_once(job, metric)
+        within = xs < job.config.steps + job.config.envs * job.config.action_repeat
+        task, seed = job.config.task, str(job.config.seed)
+        return drop_gaps(
+            Run(task, label, seed, job.folder, xs[within], ys[within], notes=tuple(notes))
+        )
 
     @property
     def window(self) -> int:
@@ -60,7 +90,7 @@ class Study:
         return period * math.ceil(SCORED_SHARE * self.config.steps / period)
 
     def curve(self, arm: Arm, metric: str, label: str, width: float) -> Curve | None:
-        runs = [run for job in self._alike(arm) if (run := _read(job, metric, label)).xs.size]
+        runs = [run for job in self._alike(arm) if (run := self._read(job, metric, label)).xs.size]
         return pool(runs, width) if runs else None
 
     def scores(self, arm: Arm) -> dict[int, float]:
@@ -70,7 +100,7 @@ class Study:
     def has_learned(self, arm: Arm) -> bool:
         """Whether its scores lie clearly above the first evaluations of all runs on its task."""
         jobs = (job for other in self.jobs if other.task == arm.task for job in self._alike(other))
-        firsts = [run.ys[0] for job in jobs if (run := _read(job, RETURN)).ys.size]
+        firsts = [pool([run]).mean[0] for job in jobs if (run := self._read(job, RETURN)).ys.size]
         if not (scores := list(self.scores(arm).values())):
             return False
         gain = difference_interval(scores, firsts)
@@ -81,18 +111,19 @@ class Study:
         return self._means(arm, SELECTED_HORIZON, after=0)
 
     def _means(self, arm: Arm, metric: str, after: int) -> dict[int, float]:
-        runs = [_read(job, metric) for job in self._alike(arm) if job.finished]
+        runs = [self._read(job, metric) for job in self._alike(arm) if self.is_finished(job)]
         means = {int(run.seed): mean_between(run, after + 1, math.inf) for run in runs}
         return {seed: mean for seed, mean in means.items() if mean is not None}
 
     def notes(self) -> list[str]:
         """What was wrong in the logs of the runs that have begun."""
-        begun = [job for job in self.all_jobs if RunDir(job.folder).exists()]
-        notes = [f"{job}: {note}" for job in begun for note in _read(job, RETURN).notes]
+        begun = self.begun
+        notes = [f"{job}: {note}" for job in begun for note in self._read(job, RETURN).notes]
         for job in begun:
-            if odd := dict({*_departures(job)} ^ {*self._usual_departures}):
+            if odd := dict({*self._departures(job)} ^ {*self._usual_departures}):
                 notes.append(f"{job}: left out, as it differs from the rest in {', '.join(odd)}")
-        if modules := edited(*(version for job in begun for version in RunDir(job.folder).code())):
+        folders = [RunDir(job.folder) for job in begun if not self.is_recorded(job)]
+        if modules := edited(*(version for folder in folders for version in folder.code())):
             notes.append(f"The runs were trained by differing code, in {', '.join(modules)}")
         return notes
 
@@ -112,29 +143,24 @@ class Study:
         scored = sum(len(self.scores(arm)) for arm in arms)
         parts = [f"PARTIAL: {scored} of {needed} runs finished."] if scored < needed else []
         if changed := self.changed_settings():
-            shown = [f"{name} {value}" for name, value in changed.items()][:2]
-            more = f" and {len(changed) - 2} more" if len(changed) > 2 else ""
+            config = self.config
+            own = {"steps", *names.changes(config)}  # The presets' names stand for the rest.
+            words = [f"the {preset} preset" for preset in config.configs]
+            words += [f"{name} {value}" for name, value in changed.items() if name in own]
+            shown, more = words[:3], f" and {len(words) - 3} more" if len(words) > 3 else ""
             kind = "SHRUNKEN" if self.config.steps < resolve().steps else "ALTERED"
             parts.append(f"{kind}, not the paper's settings: {', '.join(shown)}{more}.")
         return " ".join(parts)
 
 
 @functools.cache
-def _departures(job: Job) -> Departures:
+def _folders_departures(job: Job) -> Departures:
     """The settings in which the folder's run is not the job's."""
     if not RunDir(job.folder).exists():
         return ()
     saved = RunDir(job.folder).config()
     differing = saved.differences(settle_alone(job.config))
     return tuple((name, str(getattr(saved, name))) for name in differing)
-
-
-def _read(job: Job, metric: str, label: str = "") -> Run:
-    """Up to the decision that reaches the job's goal, in case the run was later taken further."""
-    xs, ys, notes = _read_once(job, metric)
-    within = xs < job.config.steps + job.config.envs * job.config.action_repeat
-    task, seed = job.config.task, str(job.config.seed)
-    return drop_gaps(Run(task, label, seed, job.folder, xs[within], ys[within], notes=tuple(notes)))
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dmve.backend import nvidia
 from dmve.backend.allocator import keep_freed_memory
-from dmve.backend.devices import processor
+from dmve.backend.cpu import processor
 from dmve.config.settings import Config
 from dmve.config.settling import settle
 from dmve.config.tasks import module_and_id

@@ -12,7 +12,7 @@ from agent_support import tf
 from run_support import ROOT, WALK
 
 import dmve
-from dmve.backend import devices, nvidia
+from dmve.backend import devices, nvidia, xla
 from dmve.config.stacking import resolve
 from dmve.envs import gl
 from dmve.errors import DmveError
@@ -34,7 +34,7 @@ def path(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("has_wheels", "cause"), [(False, "not installed"), (True, "driver 470")])
 def test_a_gpu_that_tensorflow_cannot_use_stops_the_run(path, monkeypatch, has_wheels, cause):
     fake(path, "nvidia-smi", 'case $1 in *version) echo 470;; *) echo "Tesla V100";; esac')
-    monkeypatch.setattr(nvidia, "_pips_cuda", lambda: has_wheels)
+    monkeypatch.setattr(nvidia, "pips_cuda", lambda: has_wheels)
     nvidia.refuse_an_idle_gpu()  # The tests have hidden it, as a user may.
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     with pytest.raises(DmveError, match=f"cannot use the Tesla V100.*{cause}"):
@@ -43,16 +43,18 @@ def test_a_gpu_that_tensorflow_cannot_use_stops_the_run(path, monkeypatch, has_w
 
 
 def test_xla_gets_pips_compiler_and_a_cache_for_each_kind_of_card(path, monkeypatch):
-    monkeypatch.setattr(nvidia, "_pips_cuda", lambda: "/wheel")
+    monkeypatch.setattr(nvidia, "pips_cuda", lambda: "/wheel")
     monkeypatch.setenv("XDG_CACHE_HOME", str(path))
 
     def flags(card):
         fake(path, "nvidia-smi", f"echo {card}, 570")
         monkeypatch.setenv("XLA_FLAGS", "--mine")
         monkeypatch.setenv("TF_XLA_FLAGS", "")
-        nvidia.prepare_xla()
+        with xla.prepared():
+            ours = os.environ["TF_XLA_FLAGS"]
         assert os.environ["XLA_FLAGS"] == "--xla_gpu_cuda_data_dir='/wheel' --mine"
-        return os.environ["TF_XLA_FLAGS"]
+        assert not os.environ["TF_XLA_FLAGS"]
+        return ours
 
     assert flags("V100") == flags("V100") != flags("A100")
     assert f"persistent_cache_directory='{path}" in flags("V100")

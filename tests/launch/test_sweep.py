@@ -7,7 +7,7 @@ import sys
 import pytest
 from sweep_support import returns, script_job, wait_for, write_run
 
-from dmve.backend import devices, nvidia
+from dmve.backend import cpu, nvidia
 from dmve.cli import main
 from dmve.config.flags import settings_parser
 from dmve.config.stacking import presets, resolve
@@ -69,7 +69,7 @@ while len(list(folder.parent.glob("*/slot"))) < 2: time.sleep(0.01)
 (folder / "met").touch()"""
     jobs = [script_job(tmp_path, script, seed) for seed in (0, 1)]
     local.run(jobs, 2, drop_replay=False)
-    for job, slot in zip(jobs, local.divide(devices.cores(), "46", 2), strict=True):
+    for job, slot in zip(jobs, local.divide(cpu.cores(), "46", 2), strict=True):
         assert (job.folder / "slot").read_text() == f"{slot.cores} {slot.gpu}"
         assert (job.folder / "met").exists()
 

@@ -1,5 +1,6 @@
 import math
 import re
+import shutil
 
 import pytest
 from sweep_support import read_csv, returns, write_log, write_run
@@ -133,3 +134,36 @@ def test_claims_figures_and_report_of_a_made_up_study(tmp_path, monkeypatch):
     assert page.count("data:image/png") == 5 and "http" not in re.sub(r"base64,\S+", "", page)
     assert "601.0 ± 1.0 (2)" in page and "after step 1,900,000" in page
     assert "weight_decay_pattern &lt;b&gt;" in page and "pattern <b>" not in page
+
+
+def test_finished_curves_stand_in_for_lost_folders(tmp_path, capsys):
+    logs, curves = tmp_path / "logs", tmp_path / "paper.csv"
+    flags = ["--figures", "6", "--top_k", "1", "3", "--configs", "cpu", "--obs", "state"]
+    flags += ["--curves", str(curves)]
+
+    def command(*more):
+        return main(["reproduce", "--logdir", str(logs), "--outdir", str(tmp_path), *flags, *more])
+
+    def findings(study):
+        return [(study.scores(arm), study.selected_horizons(arm)) for arm in study.jobs]
+
+    for seed in "01":
+        fill(plan(logs, *flags, "--seeds", seed), lambda arm: 100 * arm.top_k)
+        assert command("--seeds", seed) == 0
+        shutil.rmtree(logs)
+    study = plan(logs, *flags, "--seeds", "0", "1")
+    assert findings(study) == [
+        ({0: 100, 1: 101}, {0: 3.9, 1: 3.91}),
+        ({0: 300, 1: 301}, {0: 5.9, 1: 5.91}),
+    ]
+    assert "the cpu preset, steps 200000, obs state." in study.caveat
+    assert sum(row["command"].startswith("python train.py") for row in read_csv(curves)) == 4
+
+    capsys.readouterr()
+    assert command("--dry_run") == 0 and "6 runs, 6 to train" in capsys.readouterr().out
+    assert command("--dry_run", "--steps", "3e5") == 0 and "10 to train" in capsys.readouterr().out
+    assert command("--seeds", "0", "1") == 0 and not logs.exists()
+
+    # As if the preset had been edited since.
+    curves.write_text(re.sub(r",s[0-9a-f]{8}\n", ",s00000000\n", curves.read_text()))
+    assert command("--dry_run") == 1 and "with other settings" in capsys.readouterr().err

@@ -13,7 +13,7 @@ import numpy as np
 
 from dmve.analysis.curves import from_text
 from dmve.analysis.readers.text import read_text
-from dmve.analysis.runs import RETURN, STEP, TIME, Run
+from dmve.analysis.runs import ORIGIN, RETURN, STEP, TIME, Run
 from dmve.config.tasks import task_names
 from dmve.errors import DmveError
 
@@ -36,15 +36,18 @@ def read_table(path: Path, xaxis: str, yaxis: str) -> Iterator[Run]:
     tasks = task_names(task for task, *_ in records)
     methods: dict[str, str] = {}
     points = defaultdict(list)
-    for task, spelling, seed, x, y in records:
+    origins: dict[tuple, dict[str, str]] = defaultdict(dict)
+    for task, spelling, seed, x, y, origin in records:
         method = methods.setdefault(unicodedata.normalize("NFKC", spelling).casefold(), spelling)
         points[tasks[task], method, seed].append((x, y))
+        origins[tasks[task], method, seed] |= origin
     for (task, method, seed), pairs in points.items():
         xs, ys = np.array(pairs).T
-        yield Run(task, method, seed, path.resolve(), xs, ys)
+        yield Run(task, method, seed, path.resolve(), xs, ys, origin=origins[task, method, seed])
 
 
-def _records(path: Path, xaxis: str, yaxis: str) -> Iterator[tuple[str, str, str, float, float]]:
+def _records(path: Path, xaxis: str, yaxis: str) -> Iterator[tuple]:
+    """Each row's task, method, seed, x, y and origin."""
     lines = io.StringIO(read_text(path), newline="").readlines()
     start, delimiter, header = _find_header(path, lines)
     # As TD-MPC2 publishes them: a folder for each method, and in it a file for each task.
@@ -54,6 +57,7 @@ def _records(path: Path, xaxis: str, yaxis: str) -> Iterator[tuple[str, str, str
     }
     by_path = {name: text for name, text in by_path.items() if not _spellings(name) & {*header}}
     columns = {x: _column(path, header, x) for x in (*NAMES, xaxis, yaxis) if x not in by_path}
+    described = {name: header.index(name) for name in ORIGIN if name in header}
     rows = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
     for row in rows:
         cells = [cell.strip() for cell in row] + [""] * (len(header) - len(row))
@@ -80,7 +84,8 @@ def _records(path: Path, xaxis: str, yaxis: str) -> Iterator[tuple[str, str, str
         if xaxis == STEP and re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", x):
             raise DmveError(f"{place}: the step {x!r} is ambiguous. Write it without separators.")
         task, method, seed = map(from_text, (task, method, re.sub(r"[.,]0+$", "", seed)))
-        yield task, method, seed, _number(x, delimiter, place), _number(y, delimiter, place)
+        origin = {name: from_text(cells[i]) for name, i in described.items() if cells[i]}
+        yield task, method, seed, *(_number(cell, delimiter, place) for cell in (x, y)), origin
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:

@@ -1,0 +1,66 @@
+"""The curves of finished runs, in tables that stand in for the runs' folders."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from dmve.analysis.readers.folders import read_log
+from dmve.analysis.readers.tables import read_table
+from dmve.analysis.records import table
+from dmve.analysis.runs import RETURN, STEP, Run, drop_gaps
+from dmve.config import names
+from dmve.errors import DmveError
+from dmve.launch.jobs import Job
+from dmve.storage.atomic import atomic_write
+from dmve.storage.rundir import RunDir
+
+SELECTED_HORIZON = "horizon_mean"
+
+
+class FinishedCurves:
+    """`path` holds the returns. The selected horizons are in a file beside it."""
+
+    def __init__(self, path: Path):
+        # The returns are written last, as they are what marks a run as finished.
+        self._paths = {SELECTED_HORIZON: path.with_suffix(f".{SELECTED_HORIZON}.csv"), RETURN: path}
+        self._runs = {metric: self._read(metric) for metric in self._paths}
+
+    def find(self, job: Job, metric: str = RETURN) -> Run | None:
+        returns = self._runs[RETURN].get(_key(job))
+        if returns and returns.origin.get("settings") != names.fingerprint(job.config):
+            raise DmveError(
+                f"{self._paths[RETURN]} holds {job} with other settings than these flags and "
+                "presets give today. Give --curves a new file, or go back to commit "
+                f"{returns.origin.get('commit', 'unknown')}."
+            )
+        if returns is None or returns.xs.max() < job.config.steps:
+            return None
+        return self._runs[metric].get(_key(job))
+
+    def add(self, jobs: Iterable[Job]) -> None:
+        """Those whose folders hold a finished run with their settings."""
+        new = [job for job in jobs if job.finished and not self.find(job) and _is_as_planned(job)]
+        for metric, path in self._paths.items() if new else ():
+            self._runs[metric] = runs = self._read(metric)  # Another command may have added some.
+            for job in new:
+                xs, ys, _ = read_log(RunDir(job.folder).metrics, STEP, metric)
+                if (run := drop_gaps(Run(*_key(job), path, xs, ys))).xs.size:
+                    runs[_key(job)] = replace(run, folder=job.folder)
+            if runs:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with atomic_write(path) as file:
+                    file.write(table(runs.values(), STEP, metric))
+                self._runs[metric] = self._read(metric)
+
+    def _read(self, metric: str) -> dict[tuple[str, str, str], Run]:
+        path = self._paths[metric]
+        runs = map(drop_gaps, read_table(path, STEP, metric) if path.exists() else ())
+        return {(run.task, run.method, run.seed): run for run in runs if run.xs.size}
+
+
+def _key(job: Job) -> tuple[str, str, str]:
+    return job.config.task, job.folder.parent.name, str(job.config.seed)
+
+
+def _is_as_planned(job: Job) -> bool:
+    return names.fingerprint(RunDir(job.folder).config()) == names.fingerprint(job.config)
