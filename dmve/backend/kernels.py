@@ -23,6 +23,7 @@ SMALL_SIDE = 6
 LARGE_SIDE = 30  # From this width, a transposed convolution is faster as a plain one.
 LANES = 16  # Fewer channels than this leave a vector register part empty.
 IMAGES_PER_PRODUCT = 320  # Patches are four times their images, so they are made a few at a time.
+FEW_ROWS = 256  # Up to here, starting a product and adding its result cost more than copying rows.
 GRADIENT_FROM_OUTPUT = {
     "elu": compiled(lambda dy, y: tf.cast(float32(dy) * tf.minimum(float32(y) + 1, 1), y.dtype)),
     "relu": lambda dy, y: tf.raw_ops.ReluGrad(gradients=dy, features=y),
@@ -121,6 +122,13 @@ class Kernels:
             return _finish(x @ kernel, bias, act)
 
         return self._layer(forward, backward, act)(x, kernel, bias)
+
+    def reusable(self, weight: Tensor) -> Tensor:
+        """The weight in this precision, for a layer that a recurrence may call many times."""
+        weight = self.cast(weight)
+        if self.xla or tf.executing_eagerly():
+            return weight
+        return tf.custom_gradient(lambda x: (tf.identity(x), _as_one_product))(weight)
 
     def pool(self, images: Tensor, side: int) -> Tensor:
         """The mean of each square block of pixels."""
@@ -239,6 +247,20 @@ class Kernels:
             [size, size // pair, pair * depth, outputs],
             [1, 2, 2 // pair, 1],
         )
+
+
+def _as_one_product(total: Tensor) -> Tensor:
+    """A gradient that is a sum of small products x'dy, as one product of all their rows."""
+    terms = [term.op for term in total.op.inputs] if total.op.type == "AddN" else []
+    terms = [op.inputs[0].op if op.type == "Squeeze" else op for op in terms]  # A bias's.
+    is_small = [op.type == "MatMul" and op.inputs[1].shape[0] <= FEW_ROWS for op in terms]
+    if not (terms and all(is_small)) or any(op.get_attr("transpose_b") for op in terms):
+        return total
+    xs = [
+        op.inputs[0] if op.get_attr("transpose_a") else tf.transpose(op.inputs[0]) for op in terms
+    ]
+    x, dy = tf.concat(xs, 0), tf.concat([op.inputs[1] for op in terms], 0)
+    return tf.reshape(tf.matmul(x, dy, transpose_a=True), total.shape)
 
 
 def _finish(y: Tensor, bias: Tensor | None = None, act: str | None = None) -> Tensor:

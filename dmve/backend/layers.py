@@ -40,7 +40,7 @@ class Layers:
         return self.source(name, Weight(tuple(shape), init, self.optimizer))
 
     def dense(self, name: str, inputs: int, outputs: int, act: str | None = None) -> Layer:
-        kernel, bias = self._affine(name, (inputs, outputs), outputs)
+        kernel, bias = map(self.kernels.reusable, self._affine(name, (inputs, outputs), outputs))
         return lambda x: self.kernels.dense(self.kernels.cast(x), kernel, bias, act)
 
     def mlp(self, name: str, inputs: int, depth: int) -> Layer:
@@ -58,7 +58,7 @@ class Layers:
     def dense_in_halves(self, name: str, inputs: tuple[int, int], outputs: int) -> tuple:
         """An ELU layer on [a, b] as `finish(a, prepare(b))`, so that all b can go ahead at once."""
         kernel, bias = self._affine(name, (sum(inputs), outputs), outputs)
-        for_a, for_b = tf.split(kernel, list(inputs))
+        for_a, for_b = map(self.kernels.reusable, tf.split(kernel, list(inputs)))
         return (
             lambda b: self.kernels.dense(self.kernels.cast(b), for_b, bias),
             lambda a, prepared: elu_of_sum(a @ for_a, prepared),
@@ -66,10 +66,10 @@ class Layers:
 
     def gru(self, name: str, size: int) -> Callable[[Tensor, Tensor], Tensor]:
         """Keras's GRU cell, as a function of its input and its state."""
-        cast, dense, shape = self.kernels.cast, self.kernels.dense, (size, 3 * size)
-        biases = tf.unstack(cast(self.weight(f"{name}/bias", (2, 3 * size), "zeros")))
-        kernel = cast(self.weight(f"{name}/kernel", shape, "glorot"))
-        recurrent = cast(self.weight(f"{name}/recurrent_kernel", shape, "orthogonal"))
+        reusable, dense, shape = self.kernels.reusable, self.kernels.dense, (size, 3 * size)
+        biases = [*map(reusable, tf.unstack(self.weight(f"{name}/bias", (2, 3 * size), "zeros")))]
+        kernel = reusable(self.weight(f"{name}/kernel", shape, "glorot"))
+        recurrent = reusable(self.weight(f"{name}/recurrent_kernel", shape, "orthogonal"))
         return lambda x, h: gru_gates(
             dense(x, kernel, biases[0]), dense(h, recurrent, biases[1]), h
         )

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from types import ModuleType
 
 from dmve.backend import xla
+from dmve.storage import cache
 
 
 def load_tensorflow() -> ModuleType:
@@ -47,6 +48,8 @@ def no_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if cache.is_command:  # No one else's objects are in the process.
+            gc.freeze()
         if was_enabled:
             gc.enable()
 

@@ -31,7 +31,7 @@ class RunEpisodes:
 
     def spaces(self) -> Spaces:
         config, own = self._config, self._spaces
-        reading.require_keys((part.path for part in (*own.pictures, *own.vectors)), config)
+        reading.require_keys((part.path for part in own.parts), config)
         if config.read_as not in ({}, self._theirs.read_as):
             raise DmveError("A run's episodes have been read already. Leave out --read_as.")
         pictures = tuple(x for x in own.pictures if reading.is_chosen(x.path, config))
@@ -43,8 +43,8 @@ class RunEpisodes:
 
     def misfits(self, spaces: Spaces) -> list[str]:
         own = self._spaces
-        held = {_plain(part) for part in (*own.pictures, *own.vectors)}
-        parts = [*spaces.pictures, *spaces.vectors]
+        held = {_plain(part) for part in own.parts}
+        parts = spaces.parts
         found = [f"it has no {x.name} of shape {x.shape}" for x in parts if _plain(x) not in held]
         found += reading.action_misfits(spaces, own.actions, bool(own.mask))
         if spaces.pictures and own.pictures and own.side != spaces.side:

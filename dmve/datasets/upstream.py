@@ -42,7 +42,7 @@ class UpstreamEpisodes:
     def misfits(self, spaces: Spaces) -> list[str]:
         first, config = _load(self._files[0]), self._config
         held = ", ".join(f"{k} {x.shape[1:]}" for k, x in first.items() if k not in NOT_OBSERVED)
-        parts = (*spaces.pictures, *spaces.vectors)
+        parts = spaces.parts
         lacking = [f"{x.name} {x.shape}" for x in parts if not _as_in_file(x, spaces, first)]
         found = [f"it has {held}, and no {', '.join(lacking)}"] * bool(lacking)
         if (size := first["action"].shape[1]) != spaces.actions.size:

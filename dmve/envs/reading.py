@@ -109,7 +109,7 @@ def as_saved(saved: Spaces, offered: Leaves, actions: Actions, config: Config) -
     """A run goes on reading its environment as it began to, whatever today's rules would say."""
     if not saved.actions.controls[0].dtype:  # It began on .npz files, which hold stored forms only.
         own = read(offered, actions, config)
-        names = [[x.name for x in (*s.pictures, *s.vectors)] for s in (own, saved)]
+        names = [[x.name for x in s.parts] for s in (own, saved)]
         if own.row == saved.row and names[0] == names[1] and saved.actions.fit(actions):
             return own
     changed = [part.name for part in lacking(saved, offered)]

@@ -117,6 +117,10 @@ class Spaces:
             raise DmveError(f"Give the {self.mask} that holds the {MASK}.")
         return self.actions.flat_mask(holder.get(MASK), count)
 
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return *self.pictures, *self.vectors
+
     def pictures_in(self, field: str) -> Sequence[Part]:
         return [part for part in self.pictures if part.field == field]
 

@@ -148,7 +148,7 @@ def _introduce(run: RunDir, learner: Learner, task: Description, imported: int) 
     log.info(f"Device      {programs.hardware}")
     log.info(f"Renderer    {task.renderer}")
     spaces = task.spaces
-    entries = task.account or [part.name for part in (*spaces.pictures, *spaces.vectors)]
+    entries = task.account or [part.name for part in spaces.parts]
     log.info("Observes    " + "\n            ".join(entries))
     log.info(f"Acts with   {spaces.actions}")
     log.info(f"Parameters  {counts}")

@@ -49,7 +49,7 @@ def warm_start(learner: Learner) -> None:
     settings = (*MEANINGS, *MEANINGS_OF_DATA)
     unlike = [name for name in settings if getattr(config, name) != getattr(theirs, name)]
     both = learner.spaces, their_spaces
-    if len({tuple(part.name for part in (*x.pictures, *x.vectors)) for x in both}) > 1:
+    if len({tuple(part.name for part in x.parts) for x in both}) > 1:
         unlike.append("choice of entries")
     if unlike := unlike + ["action space"] * (not their_spaces.actions.fit(learner.spaces.actions)):
         log.warning(f"The weights were trained with another {_listed(unlike)}.")

@@ -5,8 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from agent_support import KEY, make_learner, one_pass, reference, relative_error
+from agent_support import KEY, make_learner, one_pass, reference, relative_error, tf
 from run_support import ROOT
+
+from dmve.backend.kernels import Kernels
 
 FILE = reference("dreamer")
 WEIGHTS, BATCH = FILE["weight"], FILE["batch"]
@@ -25,6 +27,27 @@ def test_the_update_is_traced_once_and_its_layers_are_fused():
     assert learner.programs.compiled["update"].experimental_get_tracing_count() == 1
     # When its graph optimizer fails, TensorFlow silently runs the graph as it was traced.
     assert any("FusedMatMul" in node.op for graph in graphs for node in graph.node)
+
+
+def test_a_reused_layer_gets_its_weights_gradients_from_one_product_each():
+    kernels, draw = Kernels(tf.float32, xla=False), np.random.default_rng(0).normal
+    x, kernel, bias = (tf.constant(draw(size=n), tf.float32) for n in ((2, 3), (3, 3), 3))
+
+    def gradients(kernel, bias):
+        with tf.GradientTape() as tape:
+            tape.watch([kernel, bias])
+            y, weights = x, [*map(kernels.reusable, (kernel, bias))]
+            for _ in range(4):
+                y = kernels.dense(y, *weights, "relu")
+        return tape.gradient(y, [kernel, bias])
+
+    traced = tf.function(gradients, autograph=False).get_concrete_function(kernel, bias)
+    for ours, plain in zip(traced(kernel, bias), gradients(kernel, bias), strict=True):
+        assert np.any(plain) and relative_error(ours, plain) < 1e-6
+    for tensor in traced.outputs:
+        while tensor.op.type in ("Identity", "Reshape"):
+            tensor = tensor.op.inputs[0]
+        assert tensor.op.type == "MatMul" and tensor.op.inputs[1].shape[0] == 4 * 2
 
 
 @pytest.mark.slow
