@@ -7,6 +7,8 @@ import pytest
 
 # The tests compare bits and start many processes at once. A GPU suits neither.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# Networks here are tiny, so compiling takes longer than running. This halves it.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 # Processes share one cache, which begins empty and is not the user's.
 if "PYTEST_XDIST_WORKER" not in os.environ:
     CACHE = tempfile.TemporaryDirectory()

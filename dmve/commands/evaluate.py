@@ -77,32 +77,35 @@ def _score(run: "RunDir", saved: "Model", outdir: Path, args: Any) -> None:
     from dmve.analysis.statistics import mean_interval
     from dmve.envs import workers
     from dmve.storage import videos
-    from dmve.training.collector import evaluation_episode
+    from dmve.training.collector import evaluation_episodes, evaluation_lanes
     from dmve.training.learner import Learner
 
     config, count, size = run.config(), args.episodes or 10, args.video_size if args.videos else 0
     returns: list[float] = []
     successes: list[float | None] = []
-    stills: list[Any] = []
-    with workers.started(config, 1, film_size=size, saved=run.known_spaces()) as (worker,):
-        learner = Learner.of(config, worker.call("describe").spaces, saved)
+    stills: dict[Any, list] = {}  # By worker, for the episodes that are being filmed.
+    lanes = evaluation_lanes(config, count)
+    with workers.started(config, lanes, film_size=size, saved=run.known_spaces()) as started:
+        learner = Learner.of(config, workers.opened(config, started).spaces, saved)
 
-        def watch(row: "Arrays") -> None:
-            if len(returns) < args.videos and len(stills) < videos.MAX_FRAMES:
+        def watch(worker: workers.Worker, row: "Arrays") -> None:
+            if worker in stills and len(stills[worker]) < videos.MAX_FRAMES:
                 if (frame := worker.call("render")) is None and learner.spaces.pictures:
                     frame = learner.in_colour(row)
-                stills.extend([] if frame is None else [videos.still(frame, size)])
+                stills[worker] += [] if frame is None else [videos.still(frame, size)]
 
-        for number in range(count):
-            stills.clear()
-            episode = evaluation_episode(learner, worker, (args.seed, number), watch)
-            returns.append(episode.total_reward)
-            successes.append(episode.outcome.get("success"))
-            success = ", success" if successes[-1] else ""
-            print(f"Episode {number + 1}: return {readable(returns[-1])}{success}")
-            if stills:
-                outdir.mkdir(parents=True, exist_ok=True)
-                videos.write(outdir / f"episode{number + 1}.gif", stills)
+        while (first := len(returns)) < count:
+            stills = {worker: [] for worker in started[: max(args.videos - first, 0)]}
+            names = ((args.seed, number) for number in range(first, count))
+            episodes = evaluation_episodes(learner, started, names, watch)
+            for worker, episode in zip(started, episodes, strict=False):
+                returns.append(episode.total_reward)
+                successes.append(episode.outcome.get("success"))
+                success = ", success" if successes[-1] else ""
+                print(f"Episode {len(returns)}: return {readable(returns[-1])}{success}")
+                if stills.get(worker):
+                    outdir.mkdir(parents=True, exist_ok=True)
+                    videos.write(outdir / f"episode{len(returns)}.gif", stills[worker])
 
     if args.videos:
         print(f"Videos are in {outdir}." if outdir.exists() else "The environment does not render.")

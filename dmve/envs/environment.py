@@ -76,6 +76,7 @@ class Environment:
 
             own = Gym(config, factory, film_size > 0, saved)
         self._simulator, self._is_new = own, saved is None
+        self._is_unchecked = self._is_new
         if saved:
             self._spaces = reading.as_saved(saved, own.offered, own.actions, config)
         else:
@@ -140,7 +141,10 @@ class Environment:
     def _row(self, action: np.ndarray, reward: float, terminated: bool) -> Arrays:
         try:
             spaces, info = self._spaces, self._simulator.info
-            row = spaces.encode(self._simulator.observe(), info)
+            row = spaces.encode(observation := self._simulator.observe(), info)
+            for picture in spaces.pictures if self._is_unchecked else ():
+                picture.require_its_range(observation)
+            self._is_unchecked = False
             if MASK in info and self._is_new and spaces.actions.choices and not spaces.mask:
                 raise DmveError(f"Its info has an {MASK} now, and had none at reset. Give both.")
             if not abs(reward) <= LARGEST:

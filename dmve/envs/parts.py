@@ -129,6 +129,15 @@ class Picture(Part):
     def is_colour(self) -> bool:
         return len(self.channels) == 3 or (self.shape[-1] == 3 and len(self.shape) > 3)
 
+    def require_its_range(self, whole: Any) -> None:
+        """Floats that end at 1 would round to black, where the space ends far above."""
+        pixels = find(whole, self.path, self.title)
+        if self.white >= 100 and 0 < pixels.max() <= 1 and (pixels % 1).any():
+            raise DmveError(
+                f"{self.title} lies between 0 and 1, and its space goes up to {self.white:g}. "
+                "Make the two agree."
+            )
+
     def resized(self, pixels: np.ndarray, side: int) -> np.ndarray:
         """One of its arrays as [side, side, channels]. One that is so already stays as it is."""
         stored = (side, side, len(self.channels))

@@ -1,15 +1,16 @@
-"""Runs episodes: several at a time for training, or one from start to end for evaluation."""
+"""Runs episodes: several at a time for training, or from start to end for evaluation."""
 
 import dataclasses
 import itertools
 import logging
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from dmve import seeds
+from dmve.backend.cpu import cores
 from dmve.config.settings import Config
 from dmve.envs.environment import Transition
 from dmve.envs.simulator import SimulationError
@@ -23,6 +24,7 @@ from dmve.training.learner import Learner
 log = logging.getLogger(__name__)
 
 MAX_PHYSICS_ERRORS = 10
+MAX_TEST_ENVIRONMENTS = 4  # One thread decides for them all.
 
 
 def stack(rows: Sequence[Arrays]) -> Arrays:
@@ -60,31 +62,54 @@ def report_physics_error(error: SimulationError, in_a_row: int) -> None:
     log.warning("Replacing an episode that ended in a physics error: %s", error)
 
 
-def evaluation_episode(
+def evaluation_lanes(config: Config, episodes: int) -> int:
+    """How many to open. Only the Control Suite is known to allow any number at once."""
+    side_by_side = (config.suite, config.parallel) == ("dmc", "process")
+    return min(episodes, min(len(cores()), MAX_TEST_ENVIRONMENTS) if side_by_side else 1)
+
+
+def evaluation_episodes(
     learner: Learner,
-    worker: Worker,
-    name: Sequence[int],
-    watch: Callable = lambda row: None,
+    workers: Sequence[Worker],
+    names: Iterable[Sequence[int]],
+    watch: Callable = lambda worker, row: None,
     program: str = "evaluate",
-) -> Episode:
-    """The episode that follows from `name`. `watch` is given each of its rows."""
-    config = learner.config
+) -> list[Episode]:
+    """An episode in each worker, side by side. Each follows from its name alone."""
+    episodes: dict[int, Episode] = {}
+    playing = {
+        lane: _play(learner, worker, name, watch, program)
+        for lane, (worker, name) in enumerate(zip(workers, names, strict=False))
+    }
+    while playing:
+        for lane in list(playing):
+            if episode := next(playing[lane]):
+                episodes[lane] = episode
+                del playing[lane]
+    return [episodes[lane] for lane in sorted(episodes)]
+
+
+def _play(
+    learner: Learner, worker: Worker, name: Sequence[int], watch: Callable, program: str
+) -> Iterator[Episode | None]:
+    """Yields None while its worker steps, and at last the episode. `watch` sees each row."""
     for attempt in itertools.count(1):
         seed = seeds.integer("evaluation", *name, attempt)
         try:
             episode = Episode(seed, [worker.call("reset", seed)])
             memory, done = learner.blank_memory(1), False
             while not done:
-                watch(episode.rows[-1])
+                watch(worker, episode.rows[-1])
                 key, observation = seeds.key(seed, episode.frames), stack(episode.rows[-1:])
-                memory = learner.act(program, observation, memory, config.eval_noise, key)
-                episode.extend(transition := worker.call("step", memory["action"][0]))
+                memory = learner.act(program, observation, memory, learner.config.eval_noise, key)
+                worker.send("step", memory["action"][0])
+                yield None
+                episode.extend(transition := worker.receive())
                 done = transition.done
-            watch(episode.rows[-1])
-            break
+            watch(worker, episode.rows[-1])
+            yield episode
         except SimulationError as error:
             report_physics_error(error, attempt)
-    return episode
 
 
 def exploration_amount(config: Config, step: int) -> float:

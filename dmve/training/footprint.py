@@ -4,6 +4,7 @@ from dmve.config.settings import Config
 from dmve.envs.spaces import Spaces
 from dmve.storage.packing import row_bytes
 from dmve.storage.replay import segment_bytes
+from dmve.training.collector import evaluation_lanes
 
 LIBRARY_BYTES, WORKER_BYTES, VIDEO_BYTES = 0.9e9, 0.3e9, 6e6
 # A little under what the walker's images give. A real camera's noise may not compress at all.
@@ -33,6 +34,7 @@ def memory_bytes(config: Config, spaces: Spaces, parameters: int, dtype: str) ->
     values = (
         config.batch_size * config.batch_length * (per_frame + config.horizon * per_imagined_state)
     )
-    workers = config.envs + 1 if config.parallel == "process" else 0
+    workers = config.envs + evaluation_lanes(config, config.eval_episodes)
+    per_worker = WORKER_BYTES if config.parallel == "process" else 0
     activations = values * (4 if dtype == "float32" else 2)
-    return LIBRARY_BYTES + workers * WORKER_BYTES + 40 * parameters + activations
+    return LIBRARY_BYTES + 40 * parameters + activations + workers * per_worker

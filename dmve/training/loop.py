@@ -28,11 +28,7 @@ from dmve.storage.checkpoints import Best, Checkpoint, Counters
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
 from dmve.training.batches import Batches
-from dmve.training.collector import (
-    Collector,
-    evaluation_episode,
-    stack,
-)
+from dmve.training.collector import Collector, evaluation_episodes, stack
 from dmve.training.films import films
 from dmve.training.interrupts import Interrupted, Interrupts
 from dmve.training.learner import Learner
@@ -279,14 +275,17 @@ class Loop:
 
     def _evaluate(self) -> None:
         config, counters = self.config, self.counters
-        name = config.seed, self.step, len(counters.test_returns)
+        numbers = range(len(counters.test_returns), config.eval_episodes)
+        names = ((config.seed, self.step, number) for number in numbers)
         with self.interrupts.allowed():
-            episode = evaluation_episode(self.learner, self._test_workers[0], name)
+            episodes = evaluation_episodes(self.learner, self._test_workers, names)
             if config.log_images and self.learner.spaces.pictures and not counters.test_returns:
-                made = films(self.learner, episode, self.replay, self.step)
+                made = films(self.learner, episodes[0], self.replay, self.step)
                 for film in self._updater.submit(list, made).result():
                     self._write(self._reporter.video, self.step, *film)
-        if (score := self._reporter.test(self.step, episode)) is not None:
+        for episode in episodes:
+            score = self._reporter.test(self.step, episode)
+        if score is not None:
             self._progress.returns["test"] = score
             if not self._best or score > self._best.score:
                 model = self.learner.saved_model()

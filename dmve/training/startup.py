@@ -23,6 +23,7 @@ from dmve.storage.dashboard import require_wandb
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
 from dmve.text import readable
+from dmve.training.collector import evaluation_lanes
 from dmve.training.footprint import disk_bytes, memory_bytes
 from dmve.training.interrupts import Interrupts
 from dmve.training.learner import Learner, Programs, tensorflow_programs
@@ -57,10 +58,10 @@ def run_training(
         cleanup.enter_context(_disk_faults(run))
         config = run.check(config)
         known = run.known_spaces()
-        environments = []
+        environments, dataset = [], None
         for settings, count in (
             (config.for_collection(), config.envs),
-            (config, config.eval_episodes > 0),
+            (config, evaluation_lanes(config, config.eval_episodes)),
         ):
             started = workers.started(settings, count, factory, saved=known)
             environments += cleanup.enter_context(started)
@@ -68,9 +69,8 @@ def run_training(
             if environments:
                 task = workers.opened(config, environments)
             else:
-                task = Description(
-                    known or open_dataset(config).spaces(), "no rendering", (), True, ()
-                )
+                spaces = known or (dataset := open_dataset(config)).spaces()
+                task = Description(spaces, "no rendering", (), True, ())
         spaces, config = task.spaces, settle(config, task.spaces.actions.discrete)
         run.warn_of_edits(is_its_script=factory is not None)
         if config.agent.startswith("__main__:"):
@@ -83,9 +83,10 @@ def run_training(
 
         keep_freed_memory(config)
         with interrupts.allowed():
-            dataset, imported = None, 0
+            imported = 0
             if config.dataset and not (known and run.checkpoints.load().counters.is_imported):
-                imported = checked_size(dataset := open_dataset(config), spaces, config)
+                dataset = dataset or open_dataset(config)
+                imported = checked_size(dataset, spaces, config)
             programs = (make_programs or tensorflow_programs)(config, spaces)
             if programs.hardware.is_cpu and not make_programs:
                 nvidia.refuse_an_idle_gpu()

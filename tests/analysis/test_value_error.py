@@ -19,7 +19,7 @@ from dmve.config.stacking import resolve
 from dmve.envs import workers
 from dmve.envs.environment import Environment
 from dmve.errors import DmveError
-from dmve.training.collector import evaluation_episode
+from dmve.training.collector import evaluation_episodes
 
 
 class Lottery(Constant):
@@ -51,7 +51,7 @@ def returns_at(row, factory, count=3, **options):
         workers.started(learner.config, 1, factory) as (worker,),
         workers.started(endless, min(count, 8), factory) as branches,
     ):
-        episode = evaluation_episode(learner, worker, (0,), program="collect")
+        (episode,) = evaluation_episodes(learner, [worker], [(0,)], program="collect")
         return real_returns(learner, branches, episode, row, count)
 
 

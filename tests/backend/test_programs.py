@@ -38,7 +38,7 @@ def test_a_reused_layer_gets_its_weights_gradients_from_one_product_each():
             tape.watch([kernel, bias])
             y, weights = x, [*map(kernels.reusable, (kernel, bias))]
             for _ in range(4):
-                y = kernels.dense(y, *weights, "relu")
+                y = kernels.dense(y, *weights, "elu")
         return tape.gradient(y, [kernel, bias])
 
     traced = tf.function(gradients, autograph=False).get_concrete_function(kernel, bias)

@@ -72,6 +72,12 @@ def test_a_value_that_cannot_be_stored_is_named(train, space, value, message):
         train(scripted(Dict(gauge=space), lambda count: {"gauge": value * (count == 7)}))
 
 
+def test_a_camera_that_gives_0_to_1_for_0_to_255_is_named(train):
+    camera = scripted(Box(0, 255, (64, 64, 3)), lambda _: np.full((64, 64, 3), 0.4, np.float32))
+    with pytest.raises(DmveError, match="between 0 and 1, and its space goes up to 255"):
+        train(camera)
+
+
 def test_a_camera_that_dies_is_noticed_and_a_dark_spell_is_no_fault(train):
     def camera(is_dark):
         picture = np.eye(32, dtype=np.uint8) * 255

@@ -11,7 +11,19 @@ import imageio.v3 as iio
 import numpy as np
 import pytest
 from agent_support import tf
-from run_support import REAL, ROOT, WALK, events, fingerprint, finish, rows, saved, start
+from run_support import (
+    REAL,
+    ROOT,
+    WALK,
+    assert_same_run,
+    events,
+    fingerprint,
+    finish,
+    rows,
+    saved,
+    start,
+    train_in_numpy,
+)
 from toy_envs import Constant, Homing
 
 import dmve
@@ -189,3 +201,12 @@ def test_bench_reports_every_part(capsys):
     }
     parts = {"Update", "Policy step", "Environment step", "Sampling a batch", "Peak memory"}
     assert all(figures[name] > 0 for name in {*parts, "1M steps, extrapolated"})
+
+
+def test_tests_give_the_same_on_any_number_of_cores(tmp_path, monkeypatch):
+    options = dict(configs="debug", task="dmc_cartpole_swingup", obs="state", eval_episodes=3)
+    for count in (1, 2):
+        monkeypatch.setattr("dmve.training.collector.cores", lambda count=count: range(count))
+        train_in_numpy(logdir=tmp_path / str(count), steps=200, **options)
+    assert_same_run(tmp_path / "1", tmp_path / "2")
+    assert len({row.get("test/return") for row in rows(tmp_path / "2")} - {None}) >= 3

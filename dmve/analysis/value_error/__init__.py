@@ -13,7 +13,7 @@ from dmve.envs.spaces import Arrays
 from dmve.errors import DmveError
 from dmve.storage.checkpoints import Model
 from dmve.storage.rundir import RunDir
-from dmve.training.collector import evaluation_episode
+from dmve.training.collector import evaluation_episodes
 from dmve.training.learner import Learner
 
 ROLLOUTS_AT_ONCE = 8
@@ -50,7 +50,7 @@ def measure(
 
         estimate = estimator(learner)
         for number in range(states):
-            episode = evaluation_episode(learner, worker, (seed, number), program="collect")
+            (episode,) = evaluation_episodes(learner, [worker], [(seed, number)], program="collect")
             row = int(seeds.generator(episode.seed, "state").integers(len(episode.rows) - 1))
             estimates, gaps = estimate(episode.rows[: row + 1], seeds.key(episode.seed, "estimate"))
             if not all(np.isfinite(values).all() for values in estimates.values()):
