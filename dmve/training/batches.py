@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from dmve import seeds
+from dmve.backend.cpu import cores
 from dmve.storage.replay import Replay, Windows
 from dmve.training.learner import Learner
 
-BATCHES_AHEAD = 3
+# Each has a thread. Decompressing a paper-size batch takes longer than a GPU's update.
+BATCHES_AHEAD = min(max(len(cores()) // 2, 3), 8)
 
 
 def with_continuations(batch: dict[str, np.ndarray], continues: Any) -> dict[str, np.ndarray]:
