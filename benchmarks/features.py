@@ -1,6 +1,6 @@
 """Time each feature as users call it, at a small size and at ten times that.
 
-    python -m benchmarks.features [WORD ...] [--precision 32]
+    python -m benchmarks.features [WORD ...]
 
 It prints a Markdown table. Words choose the rows whose names hold one of them.
 """
@@ -60,6 +60,7 @@ class Feature(NamedTuple):
     small: int
     unit: str
     command: Callable[[int], list[str]]  # From a size. It prepares what the command reads.
+    learns: bool = False  # Only updates depend on the precision.
 
 
 def command(text: str) -> list[str]:
@@ -109,7 +110,7 @@ def features(precision: str) -> Iterator[Feature]:
         return command(f"eval {trained(flags)} {options} --episodes {size}")
 
     for name, flags in TRAINING.items():
-        yield Feature(f"`train`, {name}", BLOCK, "steps", functools.partial(train, flags))
+        yield Feature(f"`train`, {name}", BLOCK, "steps", functools.partial(train, flags), True)
     yield Feature("`dmve.train` on Gymnasium", BLOCK, "steps", from_python)
     yield Feature("`--dataset` of .npz files with images", 20, "episodes", importing)
     for name, small, flags, options in (
@@ -136,22 +137,28 @@ def plotting(size: int) -> list[str]:
     return command(f"plot --indir runs{size}")
 
 
+def timed(feature: Feature) -> list[str]:
+    """With an empty cache, again, at ten times the size, and the cost of each further unit."""
+    sizes = feature.small, feature.small, 10 * feature.small
+    _, again, large = times = [seconds(feature.command(size)) for size in sizes]
+    each = 1e3 * (large - again) / (9 * feature.small)
+    return [*(f"{time:.0f} s" for time in times), f"{each:,.{2 * (each < 10)}f} ms"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.features", description=__doc__)
     parser.add_argument("words", nargs="*", default=[""])
-    parser.add_argument("--precision", default="auto")
     args = parser.parse_args()
-    print("| Feature | Small size | First time | Again | Ten times the size | Each more |")
-    print("|---|---|---|---|---|---|")
+    print("| Feature | Small size | First time | Again | Ten times | Each more | In float32 |")
+    print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ |= {"PYTHONPATH": str(CHECKOUT), "XDG_CACHE_HOME": scratch}
         os.chdir(scratch)
-        for name, small, unit, make in features(args.precision):
-            if any(word in name for word in args.words):
-                first, again, large = (seconds(make(n)) for n in (small, small, 10 * small))
-                each = 1e3 * (large - again) / (9 * small)
-                times = f"{first:.0f} s | {again:.0f} s | {large:.0f} s | {each:.3g} ms"
-                print(f"| {name} | {small:,} {unit} | {times} |", flush=True)
+        for feature, in_float32 in zip(features("auto"), features("32"), strict=True):
+            if any(word in feature.name for word in args.words):
+                cells = [feature.name, f"{feature.small:,} {feature.unit}", *timed(feature)]
+                cells.append(timed(in_float32)[-1] if feature.learns else "")
+                print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
