@@ -10,7 +10,6 @@ import numpy as np
 from dmve.config.settings import Config
 from dmve.config.tasks import is_same_task
 from dmve.envs import reading
-from dmve.envs.parts import Part
 from dmve.envs.spaces import PICTURES, Arrays, Spaces
 from dmve.errors import DmveError
 from dmve.storage.replay import Replay
@@ -43,9 +42,9 @@ class RunEpisodes:
 
     def misfits(self, spaces: Spaces) -> list[str]:
         own = self._spaces
-        held = {_plain(part) for part in own.parts}
+        held = {part.meaning for part in own.parts}
         parts = spaces.parts
-        found = [f"it has no {x.name} of shape {x.shape}" for x in parts if _plain(x) not in held]
+        found = [f"it has no {x.name} of shape {x.shape}" for x in parts if x.meaning not in held]
         found += reading.action_misfits(spaces, own.actions, bool(own.mask))
         if spaces.pictures and own.pictures and own.side != spaces.side:
             found.append(f"its image_size is {self._theirs.image_size}")
@@ -63,15 +62,8 @@ class RunEpisodes:
             replay = Replay(self._run.replay, self._spaces, self._index[number : number + 1])
             if (rows := next(replay.episodes(), None)) is None:
                 raise DmveError(f"{self._run.replay} is damaged. Resume that run once to mend it.")
-            columns = {_plain(part): array for part, array in self._spaces.split(rows)}
+            columns = {part.meaning: array for part, array in self._spaces.split(rows)}
             for name, parts in wanted.items():
                 if parts:
-                    rows[name] = np.concatenate([columns[_plain(part)] for part in parts], -1)
+                    rows[name] = np.concatenate([columns[part.meaning] for part in parts], -1)
             yield {name: rows[name] for name in spaces.row}
-
-
-def _plain(part: Part) -> tuple:
-    """All that decides what its stored values mean."""
-    white = getattr(part, "white", None)
-    stretched = getattr(part, "stretches_bytes", True) or white == 255
-    return part.name, part.shape, part.classes, getattr(part, "channels", ()), white, stretched

@@ -82,9 +82,9 @@ def _rows(spaces: Spaces, arrays: Arrays) -> Arrays:
 
 def _as_in_file(part: Part, spaces: Spaces, arrays: Arrays) -> Part | None:
     """How to read it, whether it is as the environment gave it or as `dmve.episodes` does."""
-    is_lone_camera = isinstance(part, Picture) and len(spaces.pictures) == 1
     names = [f"observation/{part.name}", part.name, *["observation"] * (not part.path)]
-    names += [getattr(part, "field", "")] * is_lone_camera
+    if isinstance(part, Picture) and len(spaces.pictures) == 1:
+        names.append(part.field)
     if (name := next((name for name in names if name in arrays), None)) is None:
         return None
     array, part = arrays[name], dataclasses.replace(part, path=(name,))

@@ -69,6 +69,11 @@ class Part:
     def size(self) -> int:
         return sum(self.classes) or math.prod(self.shape)
 
+    @property
+    def meaning(self) -> tuple:
+        """All that decides what its stored values mean."""
+        return self.name, self.shape, self.classes
+
     def encode(self, whole: Any, count: int = 1) -> np.ndarray:
         """[count, size], from what holds `count` of its arrays at its path."""
         values = find(whole, self.path, self.title)
@@ -116,6 +121,11 @@ class Picture(Part):
     @property
     def name(self) -> str:
         return spelt(self.path) or self.field
+
+    @property
+    def meaning(self) -> tuple:
+        is_stretched = self.stretches_bytes or self.white == 255
+        return *super().meaning, self.channels, self.white, is_stretched
 
     @property
     def field(self) -> str:
