@@ -48,6 +48,7 @@ defaults:
   free_nats: 3
   kl_scale: 1
   kl_share: 1
+  reward_loss_scale: 1
   pcont_scale: 10
   # Training
   batch_size: 50
@@ -81,6 +82,9 @@ defaults:
   disclam: 0.95
   value_layers: 3
   critic_norm: auto
+  head_norm: False
+  zero_heads: False
+  value_gain: 1
   actor_layers: 4
   action_dist: auto
   action_init_std: 5
@@ -131,6 +135,7 @@ cpu:
   free_nats: 5
   kl_scale: 0.5
   kl_share: 0.2
+  reward_loss_scale: 5
   batch_size: 32
   batch_length: 8
   carry_state: 0.8
@@ -145,6 +150,9 @@ cpu:
   discount: 0.97
   value_layers: 2
   critic_norm: True
+  head_norm: True
+  zero_heads: True
+  value_gain: 10
   actor_layers: 2
   action_init_std: 1
   action_spread: 0.18
@@ -152,6 +160,11 @@ cpu:
     action_repeat: 4
     scale_rewards: False
     expl_amount: 0
+    # These four help on Gymnasium, and add nothing here.
+    reward_loss_scale: 1
+    head_norm: False
+    zero_heads: False
+    value_gain: 1
     obs_state:  # Nothing is rendered, which pays for finer control and more updates.
       action_repeat: 2
       discount: 0.98

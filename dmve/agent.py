@@ -167,7 +167,8 @@ class Agent:
         config, nets, rows, features = self.config, self.nets, belief.rows, belief.state.features
         reward = rows["reward"] / self.units["reward"]
         reward = tf.tanh(reward) if config.clip_rewards == "tanh" else reward
-        terms = {"reward_loss": unit_gaussian_loss(nets.reward(features), reward)}
+        errors = unit_gaussian_loss(nets.reward(features), reward)
+        terms = {"reward_loss": config.reward_loss_scale * errors}
         if self.spaces.pictures:
             images = belief.reconstruction["image"], rows["image"]
             errors = image_loss(*(tf.reshape(x, [x.shape[0], -1]) for x in images))

@@ -185,12 +185,13 @@ class Head:
     states far from those that the head was fitted at.
     """
 
-    def __init__(self, layers: Layers, name: str, depth: int, norm: bool = False):
+    def __init__(self, layers: Layers, name: str, depth: int, norm: bool = False, gain: float = 1):
         config = layers.config
+        init = "zeros" if config.zero_heads else "glorot"
         self._layers = chain(
             layers.mlp(name, config.stoch_size + config.deter_size, depth),
             *[_unit_rms] * norm,
-            layers.scalar(f"{name}/out", config.num_units),
+            layers.scalar(f"{name}/out", config.num_units, init, gain),
         )
 
     def __call__(self, features: Tensor) -> Tensor:
@@ -205,15 +206,17 @@ class Networks:
         self.encoder = encoder or Encoder(layers)
         self.rssm = RSSM(layers, self.encoder.size)
         self.decoder = Decoder(layers, features)
-        self.reward = Head(layers, "reward", config.reward_layers)
+        self.reward = Head(layers, "reward", config.reward_layers, config.head_norm)
         if config.pcont:
             self.continuation = Head(layers, "pcont", 3)
         if config.method != "planet":
             critic, actor = layers.trained_by("critic"), layers.trained_by("actor")
-            self.critic = Head(critic, "critic", config.value_layers, bool(config.critic_norm))
+            norm, gain = bool(config.critic_norm), config.value_gain
+            self.critic = Head(critic, "critic", config.value_layers, norm, gain)
             outputs = actions.size + actions.numbers  # A number has a mean and a deviation.
             self.actor = chain(
                 actor.mlp("actor", features, config.actor_layers),
+                *[_unit_rms] * config.head_norm,
                 actor.dense("actor/out", config.num_units, outputs),
             )
             if config.action_spread:  # It begins at 0.01, and moves five times as fast as a weight.

@@ -35,6 +35,24 @@ def test_the_normalised_critic_is_bounded(size):
     assert np.abs(value - WEIGHTS["critic/out/bias"]).max() <= bound
 
 
+def test_normalised_heads_and_the_critics_gain():
+    features = np.random.default_rng(0).normal(size=(9, 17)).astype(np.float32)
+    nets = agent_of(make_learner(WEIGHTS, head_norm=True, critic_norm=True, value_gain=10)).nets
+    np.testing.assert_allclose(nets.actor(features), normalised("actor", 4, features), atol=1e-4)
+    for name, depth, gain in (("reward", 2, 1), ("critic", 3, 10)):
+        expected = gain * normalised(name, depth, features)[:, 0]
+        np.testing.assert_allclose(getattr(nets, name)(features), expected, atol=1e-4)
+
+
+def test_zero_heads_changes_only_their_output_layers():
+    plain, zeroed = (
+        make_learner(pcont=True, zero_heads=x).snapshot().weight for x in (False, True)
+    )
+    changed = {name for name in plain if not np.array_equal(plain[name], zeroed[name])}
+    assert changed == {f"{head}/out/kernel" for head in ("reward", "critic", "pcont")}
+    assert not any(zeroed[name].any() for name in changed)
+
+
 def test_the_kl_share_weighs_the_posteriors_half_of_the_gradient():
     def gradients(**options):
         return one_pass(make_learner(WEIGHTS, **options), BATCH, detailed=False)[1]
@@ -49,6 +67,14 @@ def test_the_kl_share_weighs_the_posteriors_half_of_the_gradient():
     floored = gradients(kl_share=0.2, free_nats=1000)
     assert relative_error(floored[prior], 0.8 * whole[prior]) < 1e-5
     assert not gradients(free_nats=1000)[prior].any()
+
+
+def test_the_reward_loss_scale():
+    plain, scaled = (one_pass(make_learner(WEIGHTS, reward_loss_scale=n), BATCH) for n in (1, 5))
+    errors = plain[0].details["reward"] - BATCH["reward"].ravel()
+    expected = np.mean(errors**2 + np.log(2 * np.pi)) / 2
+    assert scaled[0].metrics["reward_loss"] == pytest.approx(5 * expected)
+    assert relative_error(scaled[1]["reward/out/kernel"], 5 * plain[1]["reward/out/kernel"]) < 1e-5
 
 
 @pytest.mark.parametrize(("pcont", "times"), [(False, [1, 3, 5]), (True, [0, 2, 4])])

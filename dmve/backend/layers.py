@@ -49,11 +49,11 @@ class Layers:
         act = self.config.dense_act
         return chain(*(self.dense(f"{name}/hidden{i}", *io, act) for i, io in enumerate(sizes)))
 
-    def scalar(self, name: str, inputs: int) -> Layer:
+    def scalar(self, name: str, inputs: int, init: str, gain: float) -> Layer:
         """One number per row, in float32: near 100, bfloat16 would select horizons by rounding."""
-        kernel = self.weight(f"{name}/kernel", (inputs, 1), "glorot")[:, 0]
+        kernel = self.weight(f"{name}/kernel", (inputs, 1), init)[:, 0]
         bias = self.weight(f"{name}/bias", (1,), "zeros")
-        return lambda x: readout(x, kernel) + bias
+        return lambda x: readout(x, gain * kernel) + gain * bias
 
     def dense_in_halves(self, name: str, inputs: tuple[int, int], outputs: int) -> tuple:
         """An ELU layer on [a, b] as `finish(a, prepare(b))`, so that all b can go ahead at once."""

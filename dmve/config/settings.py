@@ -71,6 +71,7 @@ class Config:
     kl_scale: A[float, Number("Weight of the KL divergence", 0, 1e6)]
     kl_share: A[float, Number("Share of the KL that is the papers'; the rest trains only the "
                               "prior, even below free_nats", 0, 1, formerly=1.0)]
+    reward_loss_scale: A[float, Number("Weight of the reward's loss", 0, 1e6, formerly=1.0)]
     pcont_scale: A[float, Number("Weight of the continuation loss", 0, 1e6)]
 
     batch_size: A[int, Count("Sequences per update", 1, 4096)]
@@ -110,6 +111,9 @@ class Config:
     critic_norm: A[bool | str, Choice("Normalise the critic's last hidden layer, which keeps it "
                                       "from running away; auto does except on Control Suite "
                                       "pixels", AUTO, formerly=False)]
+    head_norm: A[bool, Choice("The same for the actor and the reward head", formerly=False)]
+    zero_heads: A[bool, Choice("Begin the heads' output layers at zero", formerly=False)]
+    value_gain: A[float, Number("Multiplies the critic's output", 1e-3, 1e4, formerly=1.0)]
     actor_layers: A[int, Count("Hidden layers of the actor", 1, 16)]
     action_dist: A[str, Choice("Follows from the actions", ("auto", "tanh_normal", "onehot"))]
     action_init_std: A[float, Number("The actor's first standard deviation", 1e-3, 100)]

@@ -12,7 +12,7 @@ from dmve.training.learner import Learner
 log = logging.getLogger(__name__)
 
 # These change what weights of the same shape compute.
-MEANINGS = ("dense_act", "cnn_act", "critic_norm", "action_init_std")
+MEANINGS = ("dense_act", "cnn_act", "critic_norm", "head_norm", "value_gain", "action_init_std")
 MEANINGS_OF_DATA = ("action_repeat", "scale_rewards", "clip_rewards")
 
 

@@ -146,7 +146,7 @@ def test_seeds_from_before_a_setting_pool_with_later_ones(tmp_path, curves):
         folder = tmp_path / f"logs/dmc_walker_walk/dmve/{seed}"
         write_run(folder, resolve(seed=seed), returns((10, 2 * seed)))
     settings = folder / "config.yaml"
-    settings.write_text(re.sub(r"(?m)^(kl_share|imagine_every):.*\n", "", settings.read_text()))
+    settings.write_text(re.sub(r"(?m)^(kl_share|zero_heads):.*\n", "", settings.read_text()))
     assert curves("logs") == {"dmve": [(10, 1, 1, 2)]}
 
 

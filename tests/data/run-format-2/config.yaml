@@ -42,6 +42,7 @@ pcont: true
 free_nats: 3.0
 kl_scale: 1.0
 kl_share: 1.0
+reward_loss_scale: 1.0
 pcont_scale: 10.0
 batch_size: 4
 batch_length: 4
@@ -73,6 +74,9 @@ discount: 0.99
 disclam: 0.95
 value_layers: 3
 critic_norm: true
+head_norm: false
+zero_heads: false
+value_gain: 1.0
 actor_layers: 4
 action_dist: tanh_normal
 action_init_std: 5.0
