@@ -160,16 +160,16 @@ cpu:
     action_repeat: 4
     scale_rewards: False
     expl_amount: 0
-    # These four help on Gymnasium, and add nothing here.
-    reward_loss_scale: 1
-    head_norm: False
-    zero_heads: False
-    value_gain: 1
     obs_state:  # Nothing is rendered, which pays for finer control and more updates.
       action_repeat: 2
       discount: 0.98
       horizon: 8
       train_steps: 100
+      # These four add nothing here.
+      reward_loss_scale: 1
+      head_norm: False
+      zero_heads: False
+      value_gain: 1
   gym:  # A step is a decision here, and episodes are shorter.
     steps: 2e4
     prefill: 1000
