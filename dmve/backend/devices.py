@@ -18,6 +18,7 @@ class Hardware:
     device: str
     dtype: str
     xla: bool
+    emulated: bool = False  # The device lacks `dtype`, so layers round their float32 results to it.
 
     @property
     def is_cpu(self) -> bool:
@@ -54,4 +55,6 @@ def detect(config: Config) -> Hardware:
     dtype = choose_dtype(config.precision, capability, cpu_has_bfloat16())
     if gpus and dtype == "float32":  # Products would otherwise keep 10 bits of the 23.
         tf.config.experimental.enable_tensor_float_32_execution(False)
-    return Hardware(device, dtype, bool(gpus) if config.jit == "auto" else bool(config.jit))
+    xla = bool(gpus) if config.jit == "auto" else bool(config.jit)
+    has_dtype = gpus or dtype in ("float32", choose_dtype("auto", None, cpu_has_bfloat16()))
+    return Hardware(device, dtype, xla, emulated=not (has_dtype or xla))  # XLA has its own way.

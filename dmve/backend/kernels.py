@@ -103,6 +103,7 @@ def _halve(images: Tensor) -> Tensor:
 class Kernels:
     dtype: tf.DType
     xla: bool
+    emulated: bool = False  # As in `Hardware`.
 
     def cast(self, x: Tensor) -> Tensor:
         return tf.cast(x, self.dtype)
@@ -184,15 +185,21 @@ class Kernels:
 
         @tf.custom_gradient
         def layer(x: Tensor, kernel: Tensor, bias: Tensor) -> Any:
-            y = forward(x, kernel, bias, act)
+            x, kernel, bias = map(self._widened, (x, kernel, bias))
+            y = self.cast(forward(x, kernel, bias, act))
 
             def gradient(dy: Tensor) -> tuple[Tensor, ...]:
                 dy = GRADIENT_FROM_OUTPUT[act](dy, y) if act else dy
-                return *backward(x, kernel, dy), self._bias_gradient(dy)
+                by_inputs = backward(x, kernel, self._widened(dy))
+                return *map(self.cast, by_inputs), self._bias_gradient(dy)
 
             return y, gradient
 
         return layer
+
+    def _widened(self, x: Tensor) -> Tensor:
+        """TensorFlow's own emulation sums convolutions in 16 bits, and its ELU loses small x."""
+        return float32(x) if self.emulated else x
 
     def _bias_gradient(self, dy: Tensor) -> Tensor:
         """Summed in float32: TensorFlow's own sum stalls in 16 bits on a CPU, without a word."""

@@ -34,7 +34,7 @@ class TensorFlowPrograms:
 
     def __init__(self, config: Config, spaces: Spaces, hardware: Hardware):
         self.config, self.spaces, self.hardware = config, spaces, hardware
-        self.kernels = Kernels(tf.as_dtype(hardware.dtype), hardware.xla)
+        self.kernels = Kernels(tf.as_dtype(hardware.dtype), hardware.xla, hardware.emulated)
         self._agent_class = agent_class(config)
         self.layout = self._declared_weights()
         # A single decision is all overhead, which XLA removes on a CPU too. Planning is not.

@@ -49,6 +49,23 @@ def test_a_kernels_gradient_is_whole_when_its_images_come_in_chunks():
     assert relative_error(actual, expected) < 1e-5
 
 
+@pytest.mark.parametrize(("kind", "side"), [("conv", 30), ("deconv", 7), ("deconv", 13)])
+def test_emulated_bfloat16_keeps_long_sums_and_small_activations(kind, side):
+    def results(dtype):
+        shapes = (96, side, side, 16), (6, 6, 16, 16), (16,)
+        inputs = [
+            tf.cast(tf.random.stateless_uniform(shape, [3, 0], 0.5, 1) * scale, dtype)
+            for shape, scale in zip(shapes, (1e-2, -1e-3, 0), strict=True)
+        ]
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            y = getattr(Kernels(dtype, xla=False, emulated=True), kind)(*inputs, "elu")
+        return [tf.cast(x, tf.float32).numpy() for x in (y, *tape.gradient(y, inputs))]
+
+    for actual, expected in zip(results(tf.bfloat16), results(tf.float32), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=0.03)
+
+
 def test_pooling_takes_the_mean_of_each_block():
     images = np.random.default_rng(0).integers(256, size=(3, 8, 8, 3), dtype=np.uint8)
     pooled = Kernels(tf.float32, xla=False).pool(tf.constant(images), 4)
