@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import platform
 import sys
 import weakref
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from dmve.storage import cache
 def load_tensorflow() -> ModuleType:
     if "tensorflow_probability" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        if platform.machine() == "x86_64":  # TensorFlow leaves oneDNN off on older processors.
+            os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
         is_ours = "tensorflow" not in sys.modules
         with xla.prepared(), _silent_stderr(), _hidden("keras", "jax"), no_garbage_collection():
             import tensorflow as tf
