@@ -160,11 +160,13 @@ cpu:
     action_repeat: 4
     scale_rewards: False
     expl_amount: 0
+    action_spread: 0.35  # With less, the walker tends to settle for sliding on its back.
     obs_state:  # Nothing is rendered, which pays for finer control and more updates.
       action_repeat: 2
       discount: 0.98
       horizon: 8
       train_steps: 100
+      action_spread: 0.18
       # These four add nothing here.
       reward_loss_scale: 1
       head_norm: False
