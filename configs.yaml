@@ -117,7 +117,7 @@ defaults:
     expl_decay: 1e6
     expl_min: 0.1
 
-# Learns real tasks in minutes on a laptop, with any method. docs/algorithm.md gives its reasons.
+# Learns real tasks in minutes on a laptop, and is the same for all methods. See docs/algorithm.md.
 cpu:
   steps: 2e5
   eval_every: 2.5e4

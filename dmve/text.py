@@ -11,4 +11,4 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def readable(number: float) -> str:
     """One decimal, or three digits of a number that is small."""
-    return f"{number:.3g}" if 0 < abs(number) < 10 else f"{number:z.1f}"
+    return f"{number:#.3g}" if 0 < abs(number) < 10 else f"{number:z.1f}"

@@ -179,8 +179,9 @@ class RunDir:
             resume = ["python", "train.py", "--configs", self._config, "--logdir", self.path]
             resume += ["--steps", config.steps] if config.steps > saved.steps else []
             raise DmveError(
-                f"{self.path} holds a run with other settings: {', '.join(lines)}. Choose another "
-                f"--logdir for a new run, or resume this one with: {shlex.join(map(str, resume))}"
+                f"{self.path} holds a run with other settings: {', '.join(lines)}.\nEither the "
+                "flags differ, or a preset has changed since. Choose another --logdir for a new "
+                f"run, or resume this one with:\n{shlex.join(map(str, resume))}"
             )
         record = self.record()
         if record["replay_dropped"] and config.steps > record["finished_at"]:

@@ -149,7 +149,9 @@ def _introduce(run: RunDir, learner: Learner, task: Description, imported: int) 
     log.info(f"Device      {programs.hardware}")
     log.info(f"Renderer    {task.renderer}")
     spaces = task.spaces
-    entries = task.account or [part.name for part in spaces.parts]
+    entries = [*(task.account or (part.name for part in spaces.parts))]
+    if spaces.pictures and (side := config.image_size) < spaces.side:
+        entries.append(f"The agent sees pictures averaged down to {side} x {side}.")
     log.info("Observes    " + "\n            ".join(entries))
     log.info(f"Acts with   {spaces.actions}")
     log.info(f"Parameters  {counts}")
