@@ -21,6 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 import dmve
+from dmve.backend.cpu import cpu_has_bfloat16
 
 CHECKOUT = Path(__file__).parents[1]
 STATES = "--task dmc_hopper_hop --obs state"
@@ -149,15 +150,17 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.features", description=__doc__)
     parser.add_argument("words", nargs="*", default=[""])
     args = parser.parse_args()
-    print("| Feature | Small size | First time | Again | Ten times | Each more | In float32 |")
-    print("|---|---|---|---|---|---|---|")
+    columns = ["Feature", "Small size", "First time", "Again", "Ten times", "Each more"]
+    columns += ["In float32"] * cpu_has_bfloat16()  # Elsewhere, all of them are.
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ |= {"PYTHONPATH": str(CHECKOUT), "XDG_CACHE_HOME": scratch}
         os.chdir(scratch)
         for feature, in_float32 in zip(features("auto"), features("32"), strict=True):
             if any(word in feature.name for word in args.words):
                 cells = [feature.name, f"{feature.small:,} {feature.unit}", *timed(feature)]
-                cells.append(timed(in_float32)[-1] if feature.learns else "")
+                if cpu_has_bfloat16():
+                    cells.append(timed(in_float32)[-1] if feature.learns else "")
                 print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -65,7 +65,7 @@ class TensorFlowPrograms:
 
     def run(self, name: str, *arguments: Any) -> Any:
         # A tf.function would spend several times a decision's work on matching its arguments.
-        inputs = [tf.convert_to_tensor(leaf) for leaf in tf.nest.flatten(arguments)]
+        inputs = [traces.as_tensor(leaf) for leaf in tf.nest.flatten(arguments)]
         kind = name, *((x.dtype, *x.shape) for x in inputs)
         try:
             if kind not in self._traced:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef, FunctionDefLibrary
 from tensorflow.python.eager.context import context
+from tensorflow.python.framework.ops import EagerTensor
 
 from dmve.backend.kernels import Tensor
 from dmve.storage.atomic import atomic_write
@@ -63,6 +64,11 @@ def remembered(path: Path, make: Callable[[], Trace]) -> Trace:
     with contextlib.suppress(OSError), atomic_write(path) as file:
         file.write(gzip.compress(data, 1))
     return trace
+
+
+def as_tensor(array: Any) -> Tensor:
+    """What `tf.convert_to_tensor` comes to for an array, in a third of its time."""
+    return array if isinstance(array, EagerTensor) else EagerTensor(array, context().device_name)
 
 
 def as_function(trace: Trace) -> Callable[[Sequence[Tensor]], Any]:

@@ -1,6 +1,7 @@
 """How far an agent's value estimates lie from the returns that its policy really collects."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from dmve.envs.spaces import Arrays
 from dmve.errors import DmveError
 from dmve.storage.checkpoints import Model
 from dmve.storage.rundir import RunDir
-from dmve.training.collector import evaluation_episodes
+from dmve.training.collector import evaluation_episodes, evaluation_lanes
 from dmve.training.learner import Learner
 
 ROLLOUTS_AT_ONCE = 8
@@ -39,18 +40,19 @@ def measure(
         raise DmveError(f"--value_error needs a run with a discount of at most {MAX_DISCOUNT}.")
     # The critic looks past the time limit, so the real rollouts do too.
     endless = dataclasses.replace(config, time_limit=2**31)
+    known = run.known_spaces()
     with (
-        workers.started(config, 1, saved=run.known_spaces()) as (worker,),
-        workers.started(
-            endless, min(rollouts, ROLLOUTS_AT_ONCE), saved=run.known_spaces()
-        ) as branches,
+        workers.started(config, evaluation_lanes(config, states), saved=known) as players,
+        workers.started(endless, min(rollouts, ROLLOUTS_AT_ONCE), saved=known) as branches,
     ):
-        learner = Learner.of(config, worker.call("describe").spaces, saved)
+        learner = Learner.of(config, players[0].call("describe").spaces, saved)
         from dmve.analysis.value_error.estimates import estimator  # Only now is TensorFlow loaded.
 
         estimate = estimator(learner)
-        for number in range(states):
-            (episode,) = evaluation_episodes(learner, [worker], [(seed, number)], program="collect")
+        rounds = range(0, states, len(players))
+        names = (((seed, number) for number in range(first, states)) for first in rounds)
+        played = (evaluation_episodes(learner, players, each, program="collect") for each in names)
+        for episode in itertools.chain.from_iterable(played):
             row = int(seeds.generator(episode.seed, "state").integers(len(episode.rows) - 1))
             estimates, gaps = estimate(episode.rows[: row + 1], seeds.key(episode.seed, "estimate"))
             if not all(np.isfinite(values).all() for values in estimates.values()):

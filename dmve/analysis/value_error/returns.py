@@ -59,18 +59,18 @@ def _roll_out(
     config, past = learner.config, stack(episode.rows[: row + 1])
     for lane, worker in enumerate(workers):
         worker.send("branch", episode.seed, past["action"][1:], seeds.integer(name, lane))
+    memory = learner.blank_memory(len(workers))  # Made while the workers retrace the episode.
+    for time in range(row):
+        seen = stack([episode.rows[time]] * len(workers))
+        memory = learner.act("collect", seen, memory, 0, seeds.key(name, "past", time))
+        memory["action"] = np.stack([past["action"][time + 1]] * len(workers))
+
     rows = [worker.receive() for worker in workers]
     if any(not np.array_equal(new[key], past[key][-1]) for new in rows for key in repeatable(new)):
         raise DmveError(
             f"An episode of {config.task} does not follow from its seed and actions, so its states "
             "cannot be visited again. Make reset(seed) decide all of its chance."
         )
-
-    memory = learner.blank_memory(len(workers))
-    for time in range(row):
-        seen = stack([episode.rows[time]] * len(workers))
-        memory = learner.act("collect", seen, memory, 0, seeds.key(name, "past", time))
-        memory["action"] = np.stack([past["action"][time + 1]] * len(workers))
 
     rewards = [[new["reward"]] for new in rows]
     running, time = list(range(len(workers))), 0
