@@ -161,6 +161,9 @@ cpu:
     scale_rewards: False
     expl_amount: 0
     action_spread: 0.35  # With less, the walker tends to settle for sliding on its back.
+    method_planet: &planner  # The default planner makes a step cost nearly 50 times DMVE's.
+      plan_candidates: 100
+      plan_elites: 10
     obs_state:  # Nothing is rendered, which pays for finer control and more updates.
       action_repeat: 2
       discount: 0.98
@@ -180,12 +183,14 @@ cpu:
     train_steps: 32
     discount: 0.99
     expl_amount: 0.1
+    method_planet: *planner
   atari:
     steps: 4e5
     eval_every: 1e5
     train_steps: 40
     discount: 0.99
     expl_decay: 5e4
+    method_planet: *planner
 
 # A whole run in seconds. It learns nothing.
 debug:

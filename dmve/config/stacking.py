@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from dmve.config.options import MAX_YAML_BYTES, Choice, parse_yaml
-from dmve.config.settings import OPTIONS, Config
+from dmve.config.settings import METHODS, OPTIONS, Config
 from dmve.config.tasks import SUITES, blocks_for, is_block
 from dmve.errors import DmveError, nearest
 
 MAX_BATCH_FRAMES = 65_536
 MAX_IMAGINED_STATES = 4_000_000
-OBS_BLOCKS = {f"obs_{obs}": obs for obs in ("image", "state", "both")}
+INNER_BLOCKS = {"obs_image", "obs_state", "obs_both", *(f"method_{name}" for name in METHODS)}
 # What runs from before a setting existed did.
 FORMER_VALUES = {name: o.formerly for name, o in OPTIONS.items() if o.formerly is not None}
 
@@ -69,11 +69,11 @@ def _convert(layer: Any) -> dict[str, Any]:
     return values
 
 
-def _by_obs(block: Any) -> list[tuple[dict[str, Any], str | None]]:
-    """A task's block may hold blocks of its own, such as `obs_state`, for one value of `obs`."""
-    inner = {k: v for k, v in OBS_BLOCKS.items() if isinstance(block, dict) and k in block}
+def _with_inner_blocks(block: Any) -> list[tuple[dict[str, Any], str | None]]:
+    """A task's block may hold blocks, such as `obs_state`, for one `obs` or for one `method`."""
+    inner = [key for key in block if key in INNER_BLOCKS] if isinstance(block, dict) else []
     own = {key: value for key, value in block.items() if key not in inner} if inner else block
-    return [(_convert(own), None), *((_convert(block[key]), obs) for key, obs in inner.items())]
+    return [(_convert(own), None), *((_convert(block[key]), key) for key in inner)]
 
 
 def stack(sources: Sequence[str | dict[str, Any]]) -> Config:
@@ -88,14 +88,13 @@ def stack(sources: Sequence[str | dict[str, Any]]) -> Config:
 
     common = [_convert({k: v for k, v in layer.items() if not is_block(k)}) for layer in layers]
     task = [values["task"] for values in common if "task" in values][-1]
-    stacked = []  # Values, and what the agent must see for them to apply.
+    stacked = []  # Values, and the name of the inner block that they stand in.
     for layer, values in zip(layers, common, strict=True):
-        blocks = {name: _by_obs(block) for name, block in layer.items() if is_block(name)}
+        blocks = {name: _with_inner_blocks(x) for name, x in layer.items() if is_block(name)}
         stacked += [(values, None), *(x for name in blocks_for(task, blocks) for x in blocks[name])]
-    obs = [values["obs"] for values, needs in stacked if "obs" in values and not needs][-1]
-    settings = {
-        k: v for values, needs in stacked if needs in (None, obs) for k, v in values.items()
-    }
+    outer = {k: v for values, inner in stacked if not inner for k, v in values.items()}
+    applying = None, f"obs_{outer['obs']}", f"method_{outer['method']}"
+    settings = {k: v for values, inner in stacked if inner in applying for k, v in values.items()}
     return Config(configs=tuple(used), **settings)
 
 

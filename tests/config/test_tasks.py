@@ -93,3 +93,13 @@ def test_a_block_for_one_kind_of_observation_applies_in_its_files_turn(tmp_path)
     found = [resolve(first), resolve(first, obs="state"), resolve(both)]
     assert [(x.horizon, x.top_k) for x in found] == [(4, 3), (6, 2), (6, 1)]
     assert names.label(resolve("cpu", obs="state")) == "dmve-cpu-obs_state"
+
+
+def test_a_block_for_one_method_leaves_the_others_as_they_were(tmp_path):
+    (path := tmp_path / "a.yaml").write_text("dmc: {horizon: 4, method_dreamer: {horizon: 6}}")
+    assert [resolve(path, method=x).horizon for x in ("dmve", "dreamer")] == [4, 6]
+    assert resolve(path, method="dreamer", horizon=7).horizon == 7
+    for task in ("dmc_walker_run", "gym_Pendulum-v1", "atari_pong"):
+        planet, other = (resolve("cpu", task=task, method=x) for x in ("planet", "dmve"))
+        assert (planet.plan_candidates, other.plan_candidates) == (100, 1000)
+        assert names.label(planet) == "planet-cpu"
