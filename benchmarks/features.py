@@ -143,21 +143,25 @@ def timed(feature: Feature) -> list[str]:
     sizes = feature.small, feature.small, 10 * feature.small
     _, again, large = times = [seconds(feature.command(size)) for size in sizes]
     each = 1e3 * (large - again) / (9 * feature.small)
-    return [*(f"{time:.0f} s" for time in times), f"{each:,.{2 * (each < 10)}f} ms"]
+    return [*(f"{time:.0f} s" for time in times), f"{float(f'{each:.2g}'):,g} ms"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.features", description=__doc__)
     parser.add_argument("words", nargs="*", default=[""])
     args = parser.parse_args()
-    columns = ["Feature", "Small size", "First time", "Again", "Ten times", "Each more"]
+    names = [feature.name for feature in features("auto")]
+    chosen = [name for name in names if any(word.lower() in name.lower() for word in args.words)]
+    if not chosen:
+        parser.error(f"No row has such a word. The rows are: {'; '.join(names)}.")
+    columns = ["Feature", "Size", "First time", "Again", "At 10x the size", "Each more"]
     columns += ["In float32"] * cpu_has_bfloat16()  # Elsewhere, all of them are.
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ |= {"PYTHONPATH": str(CHECKOUT), "XDG_CACHE_HOME": scratch}
         os.chdir(scratch)
         for feature, in_float32 in zip(features("auto"), features("32"), strict=True):
-            if any(word in feature.name for word in args.words):
+            if feature.name in chosen:
                 cells = [feature.name, f"{feature.small:,} {feature.unit}", *timed(feature)]
                 if cpu_has_bfloat16():
                     cells.append(timed(in_float32)[-1] if feature.learns else "")

@@ -63,8 +63,11 @@ def _convert(layer: Any) -> dict[str, Any]:
         name = str(key).lower().replace("-", "_")
         if name in values:
             raise DmveError(f"{name} is set twice. Keep one.")
+        if name in INNER_BLOCKS:
+            raise DmveError(f"Put the block {name}, spelt so, directly under one such as `dmc:`.")
         if name not in OPTIONS:
-            raise DmveError(f"Unknown setting {key!r}. {nearest(name, OPTIONS)}")
+            known = INNER_BLOCKS if isinstance(value, dict) else ()
+            raise DmveError(f"Unknown setting {key!r}. {nearest(name, [*OPTIONS, *known])}")
         values[name] = OPTIONS[name].convert(name, value)
     return values
 
@@ -73,7 +76,11 @@ def _with_inner_blocks(block: Any) -> list[tuple[dict[str, Any], str | None]]:
     """A task's block may hold blocks, such as `obs_state`, for one `obs` or for one `method`."""
     inner = [key for key in block if key in INNER_BLOCKS] if isinstance(block, dict) else []
     own = {key: value for key, value in block.items() if key not in inner} if inner else block
-    return [(_convert(own), None), *((_convert(block[key]), key) for key in inner)]
+    found = [(_convert(block[key]), key) for key in inner]
+    for values, key in found:
+        if choosers := values.keys() & {"obs", "method"}:
+            raise DmveError(f"{min(choosers)} chooses the blocks that apply. Set it outside {key}.")
+    return [(_convert(own), None), *found]
 
 
 def stack(sources: Sequence[str | dict[str, Any]]) -> Config:
@@ -118,7 +125,10 @@ def _check(config: Config) -> None:
     if config.cameras and config.suite != "dmc":
         raise DmveError("--cameras is for the Control Suite. Choose others with --obs_keys.")
     if config.plan_elites > config.plan_candidates:
-        raise DmveError("plan_elites is above plan_candidates. Lower --plan_elites.")
+        raise DmveError(
+            f"plan_elites {config.plan_elites} is above plan_candidates {config.plan_candidates}. "
+            "Lower --plan_elites."
+        )
     frames = config.batch_size * config.batch_length
     if frames > MAX_BATCH_FRAMES or frames * config.horizon > MAX_IMAGINED_STATES:
         raise DmveError(

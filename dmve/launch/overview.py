@@ -24,6 +24,7 @@ from dmve.training.footprint import disk_bytes
 GPU_PACE = 3.0, "the Dreamer paper's pace on a V100"
 CPU_PACE = 58.0, "the pace on 2 cores of an AMD EPYC"
 START_SECONDS = 20
+STATES_PER_FRAME = 300  # Imagining this many is as much arithmetic as training on one frame.
 TIMED_RUNS = 9  # Reading every log would be slow.
 # Disk is estimated before any environment is built, so it assumes pixels and a walker's actions.
 SPACES = Spaces(Actions.box(-np.ones(6), np.ones(6)), (Picture(["image"], [SIDE, SIDE, 3]),))
@@ -101,8 +102,10 @@ def _measured_pace(jobs: Sequence[Job]) -> float | None:
 
 
 def _workload(config: Config) -> float:
-    """Frames trained on for each step."""
-    return config.batch_size * config.batch_length * config.train_steps / config.train_every
+    """Frames trained on for each step, or their worth in planning."""
+    frames = config.batch_size * config.batch_length * config.train_steps / config.train_every
+    planned = config.plan_horizon * config.plan_iterations * config.plan_candidates
+    return frames + (config.method == "planet") * planned / config.action_repeat / STATES_PER_FRAME
 
 
 def _disk(configs: Sequence[Config], replays: int) -> float:

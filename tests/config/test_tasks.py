@@ -103,3 +103,19 @@ def test_a_block_for_one_method_leaves_the_others_as_they_were(tmp_path):
         planet, other = (resolve("cpu", task=task, method=x) for x in ("planet", "dmve"))
         assert (planet.plan_candidates, other.plan_candidates) == (100, 1000)
         assert names.label(planet) == "planet-cpu"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("dmc: {method_dreamer: {obs: state}}", "obs chooses .* outside method_dreamer"),
+        ("dmc: {obs_state: {method: planet}}", "method chooses .* outside obs_state"),
+        ("dmc: {method_dremer: {horizon: 4}}", "Nearest: method_dreamer"),
+        ("method_dreamer: {horizon: 4}", "directly under"),
+        ("dmc: {obs_state: {method_dreamer: {horizon: 4}}}", "directly under"),
+    ],
+)
+def test_a_misplaced_inner_block_is_refused(tmp_path, text, message):
+    (path := tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(DmveError, match=message):
+        resolve(path)

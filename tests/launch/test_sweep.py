@@ -110,6 +110,16 @@ def test_a_dry_run_estimates_from_the_pace_of_earlier_runs(tmp_path, capsys):
     assert "5 runs, 4 to train: about 8.0 h and 22." in capsys.readouterr().out.splitlines()[-1]
 
 
+def test_the_estimate_counts_planning(tmp_path, capsys):
+    def hours(*flags):
+        assert sweep(tmp_path, "--configs", "cpu", "--steps", "1e6", *flags, "--dry_run") == 0
+        return float(capsys.readouterr().out.split("about ")[1].split(" h ")[0])
+
+    plain = hours("--plan_candidates", "500")
+    some, more = (hours("--method", "planet", "--plan_candidates", n) for n in ("100", "500"))
+    assert some > plain and more - plain == pytest.approx(5 * (some - plain), rel=0.1)
+
+
 def test_steps_without_their_updates_set_no_pace(tmp_path, capsys):
     job = make_job(tmp_path, [], {"seed": 0})
 
