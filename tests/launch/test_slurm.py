@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import submitit  # noqa: F401  A first import under capsys makes absl close what pytest captures to.
 from filelock import FileLock
 from sweep_support import script_job, wait_for
 
