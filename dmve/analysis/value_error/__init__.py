@@ -1,7 +1,6 @@
 """How far an agent's value estimates lie from the returns that its policy really collects."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from dmve.envs.spaces import Arrays
 from dmve.errors import DmveError
 from dmve.storage.checkpoints import Model
 from dmve.storage.rundir import RunDir
-from dmve.training.collector import evaluation_episodes, evaluation_lanes
+from dmve.training.collector import Episode, evaluation_episodes, evaluation_lanes
 from dmve.training.learner import Learner
 
 ROLLOUTS_AT_ONCE = 8
@@ -49,13 +48,16 @@ def measure(
         from dmve.analysis.value_error.estimates import estimator  # Only now is TensorFlow loaded.
 
         estimate = estimator(learner)
-        rounds = range(0, states, len(players))
-        names = (((seed, number) for number in range(first, states)) for first in rounds)
-        played = (evaluation_episodes(learner, players, each, program="collect") for each in names)
-        for episode in itertools.chain.from_iterable(played):
+
+        def at_one_state(episode: Episode) -> Measurement:
             row = int(seeds.generator(episode.seed, "state").integers(len(episode.rows) - 1))
             estimates, gaps = estimate(episode.rows[: row + 1], seeds.key(episode.seed, "estimate"))
             if not all(np.isfinite(values).all() for values in estimates.values()):
                 raise DmveError("The value estimates are not finite. Try the other --checkpoint.")
             real = real_returns(learner, branches, episode, row, rollouts)
-            yield Measurement(real, estimates, gaps)
+            return Measurement(real, estimates, gaps)
+
+        for first in range(0, states, len(players)):
+            names = ((seed, number) for number in range(first, states))
+            episodes = evaluation_episodes(learner, players, names, program="collect")
+            yield from map(at_one_state, episodes)
