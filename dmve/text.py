@@ -1,6 +1,6 @@
 """Numbers and tables for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -12,3 +12,16 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 def readable(number: float) -> str:
     """One decimal, or three digits of a number that is small."""
     return f"{number:#.3g}" if 0 < abs(number) < 10 else f"{number:z.1f}"
+
+
+def duration(seconds: float) -> str:
+    return _in_units(seconds, {"days": 86400, "h": 3600, "min": 60, "s": 1})
+
+
+def bytes_text(count: float) -> str:
+    return _in_units(count, {"TB": 1e12, "GB": 1e9, "MB": 1e6})
+
+
+def _in_units(amount: float, units: Mapping[str, float]) -> str:
+    name = next((name for name, unit in units.items() if amount >= unit), list(units)[-1])
+    return f"{amount / units[name]:,.1f} {name}"

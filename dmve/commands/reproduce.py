@@ -5,7 +5,6 @@ applies to all of them.
 """
 
 import argparse
-import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -17,25 +16,20 @@ from dmve.errors import DmveError
 from dmve.launch.jobs import check_count, make_job
 from dmve.paper import experiments
 from dmve.paper.experiments import Arm
-from dmve.paper.finished import FinishedCurves
 from dmve.paper.study import Study
 
 
 def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
     study = plan(args)
-    jobs = [job for job in study.all_jobs if not study.is_recorded(job)]
-    if recorded := len(study.all_jobs) - len(jobs):
-        print(f"{args.curves} holds {recorded} of the {len(study.all_jobs)} runs already.")
     if args.status or args.dry_run or args.detach:
-        return sweep.execute(jobs, args)
+        return sweep.execute(study.all_jobs, args)
     if args.plot_only and not study.begun:
         raise DmveError(f"{args.logdir} holds none of these runs. Repeat the flags that made them.")
     args.outdir.mkdir(parents=True, exist_ok=True)  # If this fails, let it be before the training.
-    record = functools.partial(study.curves.add, jobs) if study.curves else lambda: None
-    record()
-    status = 0 if args.plot_only else sweep.execute(jobs, args, record)
-    record()
+    status = 0 if args.plot_only else sweep.execute(study.all_jobs, args)
+    if study.curves and args.plot_only:
+        study.curves.add(study.all_jobs)
 
     from dmve.paper.report import write_report  # Matplotlib would slow down --help.
 
@@ -52,11 +46,6 @@ def _parser() -> flags.Parser:
     add("--seeds", nargs="+", dest="seed", help="which seeds, not how many (default: 0 1 2 3 4)")
     add("--extras", nargs="+", choices=experiments.EXTRAS, default=[], help="methods to add")
     add("--outdir", type=flags.path, default=Path("figures"), help="default: figures")
-    add(
-        "--curves",
-        type=flags.path,
-        help="a CSV file that keeps finished runs, and stands in for them",
-    )
     add("--bins", type=flags.number(1e-9), help="steps to average over (default: eval_every)")
     add("--plot_only", action="store_true", help="draw the runs as they are, and train nothing")
     return parser
@@ -85,8 +74,7 @@ def plan(args: argparse.Namespace) -> Study:
         ]
         for arm in arms
     }
-    curves = FinishedCurves(args.curves) if args.curves else None
-    return Study([figure for figure in figures if jobs.keys() & figure.arms], jobs, curves)
+    return Study([figure for figure in figures if jobs.keys() & figure.arms], jobs, args.curves)
 
 
 def _task(name: str) -> str:

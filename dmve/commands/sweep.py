@@ -7,13 +7,15 @@ import argparse
 import functools
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from dmve.config import flags
 from dmve.config.settings import OPTIONS
 from dmve.errors import DmveError
 from dmve.launch import overview, sweeps
+from dmve.launch.finished import FinishedCurves
 from dmve.launch.jobs import Job, grid
 
 TRAINING_FLAGS = [name for name in OPTIONS if name != "logdir"]
@@ -47,12 +49,17 @@ def parser(prog: str, description: str) -> flags.Parser:
     )
     add("--detach", action="store_true", help="with --slurm, return once the jobs are submitted")
     add("--drop_replay", action="store_true", help="delete finished runs' replay, for good")
+    add("--curves", type=_curves, help="a CSV file that keeps finished runs and stands in for them")
     add("--status", action="store_true", help="show each run's step, score and time left")
     add("--dry_run", action="store_true", help="list the runs, and the time and disk they need")
     add("--hours_per_million", type=flags.number(1e-9), help="the pace to assume, from `bench`")
     for name in TRAINING_FLAGS:
         add_list(f"--{name}", help=argparse.SUPPRESS)
     return parser
+
+
+def _curves(text: str) -> FinishedCurves:
+    return FinishedCurves(flags.path(text))
 
 
 def _sbatch_option(text: str) -> tuple[str, str]:
@@ -65,24 +72,23 @@ def training_flags(args: argparse.Namespace) -> dict[str, list[str]]:
     return {name: values for name in TRAINING_FLAGS if (values := getattr(args, name))}
 
 
-def execute(
-    jobs: Sequence[Job], args: argparse.Namespace, after_each: Callable[[], object] = lambda: None
-) -> int:
+def execute(jobs: Sequence[Job], args: argparse.Namespace) -> int:
     """Show the jobs, or train those that are unfinished. Returns the exit status."""
     if args.detach and args.slurm is None:
         raise DmveError("--detach works only with --slurm. Add that, or use nohup.")
-    options = None if args.slurm is None else dict(args.slurm)
-    launch = sweeps.Launch(
-        args.logdir, args.jobs, options, args.detach, args.drop_replay, args.hours_per_million
-    )
+    if held := [job for job in jobs if args.curves and args.curves.find(job)]:
+        print(f"{args.curves} holds {len(held)} of the {len(jobs)} runs already.")
+        jobs = [job for job in jobs if job not in held]
     if args.status or args.dry_run:
         overview.print_status({job.folder: job.config.steps for job in jobs})
-        if args.dry_run:
-            print(sweeps.estimate(jobs, launch))
-        return 0
-    failures = sweeps.train(jobs, launch, after_each)
+        if not args.dry_run:
+            return 0
+    given: dict[str, Any] = vars(args) | {"slurm": None if args.slurm is None else dict(args.slurm)}
+    launch = sweeps.Launch(*(given[name] for name in sweeps.Launch._fields))
+    failures = sweeps.train(jobs, launch, args.dry_run)
+    label, outcome = ("Refused", "cannot start") if args.dry_run else ("Failed", "did not finish")
     for job, reason in failures.items():
-        print(f"Failed {job}: {reason}", file=sys.stderr)
+        print(f"{label} {job}: {reason}", file=sys.stderr)
     if failures:
-        print(f"Error: {len(failures)} of {len(jobs)} runs did not finish.", file=sys.stderr)
+        print(f"Error: {len(failures)} of {len(jobs)} runs {outcome}.", file=sys.stderr)
     return 1 if failures else 0

@@ -36,7 +36,8 @@ def label(config: Config) -> str:
 
 def fingerprint(config: Config) -> str:
     """Of the settings that affect results. Unlike the label, it changes when a preset does."""
-    config, plain = settle_alone(config), settle_alone(stack([{"task": config.task}]))
+    config = settle_alone(config)
+    plain = settle(stack([{"task": config.task}]), config.action_dist == "onehot")
     changed = {name: getattr(config, name) for name in config.differences(plain) if name != "seed"}
     # The letter keeps a spreadsheet from reading it as a number.
     return "s" + _digest(json.dumps(changed, sort_keys=True))

@@ -15,12 +15,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
-from dmve.config import names
 from dmve.config.settings import Config
 from dmve.config.settling import settle
 from dmve.envs.environment import Description, Environment
@@ -180,13 +178,13 @@ def describe(config: Config, factory: Factory | None = None) -> Spaces:
         return worker.call("describe").spaces
 
 
-def run_folder(config: Config, root: str | Path = "logdir", factory: Factory | None = None) -> Path:
-    """The environment bears on its name only where `expl` is given, by its kind of actions."""
-    if config.expl != "auto" and not config.logdir:
-        is_asked = config.suite == "gym" and config.envs > 0
-        discrete = describe(config, factory).actions.discrete if is_asked else False
-        config = settle(config, discrete or config.suite == "atari")
-    return names.folder(config, root)
+def nameable(config: Config, factory: Factory | None = None) -> Config:
+    """Settled as far as the run's name needs: a given `expl` counts by the kind of actions."""
+    if config.expl == "auto" or config.logdir:
+        return config
+    is_asked = config.suite == "gym" and config.envs > 0
+    discrete = describe(config, factory).actions.discrete if is_asked else False
+    return settle(config, discrete or config.suite == "atari")
 
 
 def opened(config: Config, workers: Sequence[Worker]) -> Description:

@@ -16,7 +16,7 @@ import dmve
 from dmve.config import names
 from dmve.config.settings import OPTIONS, Config
 from dmve.config.stacking import resolve
-from dmve.envs.workers import run_folder
+from dmve.envs.workers import nameable
 from dmve.errors import DmveError
 from dmve.storage.rundir import RunDir
 
@@ -77,8 +77,8 @@ class Job:
 
 
 def make_job(root: Path, configs: Sequence[str], options: Mapping[str, Any]) -> Job:
-    config = resolve(configs, **options, logdir="")
-    folder = run_folder(config, root).absolute()
+    config = nameable(resolve(configs, **options, logdir=""))
+    folder = names.folder(config, root).absolute()
     # Every setting is spelt out, as files and presets may be edited while the job waits.
     values = {name: getattr(config, name) for name in OPTIONS} | {"logdir": folder}
     flags = names.flags(config.configs, values)

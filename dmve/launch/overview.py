@@ -11,13 +11,13 @@ import numpy as np
 from dmve.config.settings import Config
 from dmve.config.stacking import resolve
 from dmve.envs.actions import Actions
-from dmve.envs.parts import Picture
+from dmve.envs.parts import Part, Picture
 from dmve.envs.spaces import SIDE, Spaces
 from dmve.errors import DmveError
 from dmve.launch import slurm
 from dmve.launch.jobs import LOG, Job, logged_error, run_name
 from dmve.storage.rundir import RunDir
-from dmve.text import aligned, readable
+from dmve.text import aligned, bytes_text, duration, readable
 from dmve.training.footprint import disk_bytes
 
 # Hours per million steps at the default sizes, for when no run of the sweep has been timed yet.
@@ -26,9 +26,12 @@ CPU_PACE = 58.0, "the pace on 2 cores of an AMD EPYC"
 START_SECONDS = 20
 STATES_PER_FRAME = 300  # Imagining this many is as much arithmetic as training on one frame.
 TIMED_RUNS = 9  # Reading every log would be slow.
-# Disk is estimated before any environment is built, so it assumes pixels and a walker's actions.
-SPACES = Spaces(Actions.box(-np.ones(6), np.ones(6)), (Picture(["image"], [SIDE, SIDE, 3]),))
-DEFAULT_PARAMETERS = 6.3e6
+# Disk is estimated before any environment is built, so it assumes a walker's spaces.
+ACTIONS = Actions.box(-np.ones(6), np.ones(6))
+PIXELS = Spaces(ACTIONS, pictures=(Picture(["image"], [SIDE, SIDE, 3]),))
+STATES = Spaces(ACTIONS, vectors=(Part(["state"], [24]),), sees_state=True)
+# The weights at the default sizes. They grow about as the square of the networks' widths.
+CONVOLUTION_WEIGHTS, DENSE_WEIGHTS = 4.5e6, 1.8e6
 
 
 def print_status(goals: Mapping[Path, int | None]) -> None:
@@ -82,7 +85,7 @@ def estimate(
         basis = f"scaled from {source}; for yours, give --hours_per_million from `bench`"
     disk = _disk(configs, replays=at_once if drop_replay else len(configs))
     return (
-        f"{count}: about {duration(seconds / at_once)} and {size(disk)} of disk, "
+        f"{count}: about {duration(seconds / at_once)} and {bytes_text(disk)} of disk, "
         f"{at_once} at a time ({basis})."
     )
 
@@ -111,21 +114,11 @@ def _workload(config: Config) -> float:
 def _disk(configs: Sequence[Config], replays: int) -> float:
     """Bytes at the peak, when only so many of the runs hold their replay."""
     emptied = [replace(config, replay_capacity=1) for config in configs[replays:]]
-    depth = resolve().cnn_depth  # Most weights are convolutions', which grow with its square.
-    return sum(
-        disk_bytes(config, SPACES, int(DEFAULT_PARAMETERS * (config.cnn_depth / depth) ** 2))
-        for config in [*configs[:replays], *emptied]
-    )
-
-
-def duration(seconds: float) -> str:
-    return _in_units(seconds, {"days": 86400, "h": 3600, "min": 60, "s": 1})
-
-
-def size(count: float) -> str:
-    return _in_units(count, {"TB": 1e12, "GB": 1e9, "MB": 1e6})
-
-
-def _in_units(amount: float, units: Mapping[str, float]) -> str:
-    name = next((name for name, unit in units.items() if amount >= unit), list(units)[-1])
-    return f"{amount / units[name]:,.1f} {name}"
+    default, total = resolve(), 0.0
+    for config in [*configs[:replays], *emptied]:
+        spaces = STATES if config.obs == "state" else PIXELS
+        weights = DENSE_WEIGHTS * (config.num_units / default.num_units) ** 2
+        if spaces.pictures:
+            weights += CONVOLUTION_WEIGHTS * (config.cnn_depth / default.cnn_depth) ** 2
+        total += disk_bytes(config, spaces, int(weights))
+    return total

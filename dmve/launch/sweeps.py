@@ -1,12 +1,13 @@
 """Brings a set of jobs to their end, wherever they run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from dmve.backend.nvidia import visible_gpus
 from dmve.errors import DmveError
 from dmve.launch import local, overview, slurm
+from dmve.launch.finished import FinishedCurves
 from dmve.launch.jobs import LOG, Job, logged_error
 from dmve.storage.rundir import RunDir
 
@@ -20,31 +21,42 @@ class Launch(NamedTuple):
     detach: bool
     drop_replay: bool
     hours_per_million: float | None
+    curves: FinishedCurves | None = None
 
 
-def train(jobs: Sequence[Job], launch: Launch, after_each: Callable[[], object]) -> dict[Job, str]:
-    """The reason for each job that did not finish. `after_each` follows each local job."""
-    if on_slurm := launch.slurm is not None:
+def train(jobs: Sequence[Job], launch: Launch, dry_run: bool = False) -> dict[Job, str]:
+    """The reason for each job that did not finish, or in a dry run, that could not start."""
+
+    def record() -> None:
+        if launch.curves:
+            launch.curves.add(jobs)
+
+    on_slurm = launch.slurm is not None
+    if on_slurm and not dry_run:
         slurm.require()
     queued = slurm.queued([job.folder for job in jobs])
     held = [job for job in jobs if job.folder in queued]
     failures = {job: reason for job in jobs if job not in held and (reason := _refusal(job))}
+    print(_estimate([job for job in jobs if job not in failures], launch), flush=True)
+    if dry_run:
+        return failures
+
+    record()
     ready = [job for job in jobs if job not in held and job not in failures]
     pending = [job for job in ready if not job.finished]
     for job in ready:
         RunDir(job.folder).warn_of_edits()
         if launch.drop_replay and job not in pending:
             job.drop_replay()
-    print(estimate([job for job in jobs if job not in failures], launch), flush=True)
-
     if pending and on_slurm:
         slurm.submit(pending, launch.logdir, launch.slurm or {}, launch.jobs, launch.drop_replay)
     elif pending:
-        local.run(pending, launch.jobs or 1, launch.drop_replay, after_each)
+        local.run(pending, launch.jobs or 1, launch.drop_replay, record)
     if launch.detach:
         return failures
     if awaited := held + pending if on_slurm else held:
         slurm.wait(awaited)
+        record()
     for job in held + pending:
         if not job.finished:
             reason = logged_error(job.folder) or "It was stopped before its end."
@@ -60,7 +72,7 @@ def _refusal(job: Job) -> str | None:
     return None
 
 
-def estimate(jobs: Sequence[Job], launch: Launch) -> str:
+def _estimate(jobs: Sequence[Job], launch: Launch) -> str:
     on_slurm = launch.slurm is not None
     at_once = launch.jobs or (len(jobs) if on_slurm else 1)
     on_gpu = on_slurm or bool(visible_gpus())

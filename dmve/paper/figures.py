@@ -7,9 +7,9 @@ from dmve.analysis.curves import Curve, write_csv
 from dmve.analysis.drawing import METHOD_COLOURS, Look, Panel
 from dmve.analysis.labels import AXES, METHOD_NAMES, task_title
 from dmve.analysis.runs import RETURN, STEP
+from dmve.launch.finished import SELECTED_HORIZON
 from dmve.paper import experiments
 from dmve.paper.experiments import Arm, PaperFigure
-from dmve.paper.finished import SELECTED_HORIZON
 from dmve.paper.study import Study
 
 RANDOM_CHOICE = "Random choice"

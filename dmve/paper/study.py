@@ -17,10 +17,10 @@ from dmve.config import names
 from dmve.config.settings import OPTIONS, Config
 from dmve.config.settling import settle_alone
 from dmve.config.stacking import resolve
+from dmve.launch.finished import SELECTED_HORIZON, FinishedCurves
 from dmve.launch.jobs import Job
 from dmve.paper import experiments
 from dmve.paper.experiments import Arm
-from dmve.paper.finished import SELECTED_HORIZON, FinishedCurves
 from dmve.storage.rundir import RunDir
 from dmve.storage.sources import edited
 

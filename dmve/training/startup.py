@@ -10,6 +10,7 @@ from pathlib import Path
 from dmve.backend import nvidia
 from dmve.backend.allocator import keep_freed_memory
 from dmve.backend.cpu import processor
+from dmve.config import names
 from dmve.config.settings import Config
 from dmve.config.settling import settle
 from dmve.config.tasks import module_and_id
@@ -22,7 +23,7 @@ from dmve.errors import DmveError
 from dmve.storage.dashboard import require_wandb
 from dmve.storage.replay import Replay
 from dmve.storage.rundir import RunDir
-from dmve.text import readable
+from dmve.text import bytes_text, readable
 from dmve.training.collector import evaluation_lanes
 from dmve.training.footprint import disk_bytes, memory_bytes
 from dmve.training.interrupts import Interrupts
@@ -53,7 +54,7 @@ def run_training(
 ) -> Path:
     Console.attach()
     require_wandb(config)
-    run = RunDir(workers.run_folder(config, factory=factory))
+    run = RunDir(names.folder(workers.nameable(config, factory)))
     with Interrupts() as interrupts, contextlib.ExitStack() as cleanup:
         cleanup.enter_context(_disk_faults(run))
         config = run.check(config)
@@ -144,7 +145,7 @@ def _introduce(run: RunDir, learner: Learner, task: Description, imported: int) 
     counts = ", ".join(f"{size:,} {group}" for group, size in sorted(sizes.items(), reverse=True))
     disk = disk_bytes(config, learner.spaces, sum(sizes.values()), imported)
     memory = memory_bytes(config, learner.spaces, sum(sizes.values()), programs.hardware.dtype)
-    space = f"{disk / 1e9:.1f} GB of disk ({shutil.disk_usage(run.path).free / 1e9:.0f} free)"
+    space = f"{bytes_text(disk)} of disk ({bytes_text(shutil.disk_usage(run.path).free)} free)"
     log.info(f"Run         {run.path}")
     log.info(f"Device      {programs.hardware}")
     log.info(f"Renderer    {task.renderer}")
@@ -155,6 +156,6 @@ def _introduce(run: RunDir, learner: Learner, task: Description, imported: int) 
     log.info("Observes    " + "\n            ".join(entries))
     log.info(f"Acts with   {spaces.actions}")
     log.info(f"Parameters  {counts}")
-    log.info(f"Expect      {memory / 1e9:.1f} GB of memory, {space}")
+    log.info(f"Expect      {bytes_text(memory)} of memory, {space}")
     if programs.hardware.is_cpu and sizes["model"] > 3e6:
         log.info("A paper-size run takes most of a week on a CPU. Try --configs cpu first.")

@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
+from run_support import flags, train_in_numpy
 from sweep_support import returns, script_job, wait_for, write_run
 
 from dmve.backend import cpu, nvidia
@@ -108,6 +110,50 @@ def test_a_dry_run_estimates_from_the_pace_of_earlier_runs(tmp_path, capsys):
     assert sweep(tmp_path, "--seed", "0", "1", "2", "3", "4", "--jobs", "2", "--dry-run") == 0
     # Each run stores 1e6 frames at a third of 12,288 bytes, and 1.5 GB of videos and checkpoints.
     assert "5 runs, 4 to train: about 8.0 h and 22." in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_a_dry_run_names_the_folders_that_would_be_refused(tmp_path, capsys):
+    job = make_job(tmp_path, ["debug"], {"seed": 0})
+    write_run(job.folder, resolve("debug", horizon=4), returns((200, 1)), finished=False)
+    assert sweep(tmp_path, "--configs", "debug", "--seed", "0", "1", "--dry_run") == 1
+    output, errors = capsys.readouterr()
+    assert "1 run, 1 to train" in output and "horizon (4 there, 15 now)" in errors
+    assert not job.folder.with_name("1").exists()
+
+
+def test_the_disk_of_runs_from_states_is_not_that_of_pixels(tmp_path, capsys):
+    assert sweep(tmp_path, "--configs", "cpu", "--obs", "state", "--dry_run") == 0
+    # 100,000 rows of 32 floats are 12.8 MB, and a checkpoint is a few more.
+    assert 15 < float(capsys.readouterr().out.split(" MB of disk")[0].split()[-1]) < 40
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        dict(task="gym_Pendulum-v1"),
+        dict(task="gym_CartPole-v1"),
+        dict(task="gym_CartPole-v1", expl="epsilon_greedy"),
+        dict(task="gym_CartPole-v1", expl="completely_random"),
+    ],
+)
+def test_curves_keep_any_finished_run_and_stand_in_for_it(tmp_path, capsys, options):
+    logs, curves = tmp_path / "logs", tmp_path / "kept.csv"
+    train_in_numpy(configs="debug", logdir=make_job(logs, ["debug"], options).folder, **options)
+    command = flags(configs="debug", curves=curves, **options)
+    assert sweep(logs, *command) == 0
+    shutil.rmtree(logs)
+    capsys.readouterr()
+    assert sweep(logs, *command, "--seed", "0", "1", "--dry_run") == 0
+    output = capsys.readouterr().out
+    assert "holds 1 of the 2 runs" in output and "1 run, 1 to train" in output
+
+
+def test_curves_do_not_write_over_another_table(tmp_path, capsys):
+    finished_run(tmp_path)
+    text = "task,method,seed,step,return,hours\nwalker_run,sac,1,1000,20,0.1\n"
+    (table := tmp_path / "sac.csv").write_text(text)
+    assert sweep(tmp_path, "--configs", "debug", "--curves", str(table)) == 1
+    assert "new file" in capsys.readouterr().err and table.read_text() == text
 
 
 def test_the_estimate_counts_planning(tmp_path, capsys):

@@ -223,7 +223,7 @@ def test_no_commands_lose_what_the_user_did_not_give_up(tmp_path_factory, comman
         job = Job(resolve(**options), run.path, ())
         with contextlib.suppress(DmveError), pytest.MonkeyPatch.context() as patch:
             if command == "drop" and job.finished:
-                sweeps.train([job], sweeps.Launch(root, 1, None, False, True, None), lambda: None)
+                sweeps.train([job], sweeps.Launch(root, 1, None, False, True, None))
             elif command == "other" and run.has_begun():
                 train_in_numpy(**options | {"top_k": 1})
             elif command in ("train", "cut"):

@@ -1,7 +1,6 @@
 """The curves of finished runs, in tables that stand in for the runs' folders."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from dmve.analysis.readers.folders import read_log
@@ -9,6 +8,7 @@ from dmve.analysis.readers.tables import read_table
 from dmve.analysis.records import table
 from dmve.analysis.runs import RETURN, STEP, Run, drop_gaps
 from dmve.config import names
+from dmve.config.tasks import task_key
 from dmve.errors import DmveError
 from dmve.launch.jobs import Job
 from dmve.storage.atomic import atomic_write
@@ -24,18 +24,26 @@ class FinishedCurves:
         # The returns are written last, as they are what marks a run as finished.
         self._paths = {SELECTED_HORIZON: path.with_suffix(f".{SELECTED_HORIZON}.csv"), RETURN: path}
         self._runs = {metric: self._read(metric) for metric in self._paths}
+        if not all("settings" in run.origin for run in self._runs[RETURN].values()):
+            raise DmveError(
+                f"{path} does not give each run's settings, so --curves did not write it, and "
+                "will not write over it. Give --curves a new file."
+            )
+
+    def __str__(self) -> str:
+        return str(self._paths[RETURN])
 
     def find(self, job: Job, metric: str = RETURN) -> Run | None:
-        returns = self._runs[RETURN].get(_key(job))
-        if returns and returns.origin.get("settings") != names.fingerprint(job.config):
+        returns = self._runs[RETURN].get(key := _key(*_names(job)))
+        if returns and returns.origin["settings"] != names.fingerprint(job.config):
             raise DmveError(
-                f"{self._paths[RETURN]} holds {job} with other settings than these flags and "
-                "presets give today. Give --curves a new file, or go back to commit "
+                f"{self} holds {job} with other settings than these flags and presets give today. "
+                "Give --curves a new file, or go back to commit "
                 f"{returns.origin.get('commit', 'unknown')}."
             )
         if returns is None or returns.xs.max() < job.config.steps:
             return None
-        return self._runs[metric].get(_key(job))
+        return self._runs[metric].get(key)
 
     def add(self, jobs: Iterable[Job]) -> None:
         """Those whose folders hold a finished run with their settings."""
@@ -44,22 +52,28 @@ class FinishedCurves:
             self._runs[metric] = runs = self._read(metric)  # Another command may have added some.
             for job in new:
                 xs, ys, _ = read_log(RunDir(job.folder).metrics, STEP, metric)
-                if (run := drop_gaps(Run(*_key(job), path, xs, ys))).xs.size:
-                    runs[_key(job)] = replace(run, folder=job.folder)
+                run = drop_gaps(Run(*_names(job), path, xs, ys, folder=job.folder))
+                if run.xs.size:
+                    runs[_key(*_names(job))] = run
             if runs:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with atomic_write(path) as file:
                     file.write(table(runs.values(), STEP, metric))
                 self._runs[metric] = self._read(metric)
 
-    def _read(self, metric: str) -> dict[tuple[str, str, str], Run]:
+    def _read(self, metric: str) -> dict[tuple, Run]:
         path = self._paths[metric]
         runs = map(drop_gaps, read_table(path, STEP, metric) if path.exists() else ())
-        return {(run.task, run.method, run.seed): run for run in runs if run.xs.size}
+        return {_key(run.task, run.method, run.seed): run for run in runs if run.xs.size}
 
 
-def _key(job: Job) -> tuple[str, str, str]:
+def _names(job: Job) -> tuple[str, str, str]:
     return job.config.task, job.folder.parent.name, str(job.config.seed)
+
+
+def _key(task: str, method: str, seed: str) -> tuple:
+    """A table's reader gives all spellings of a task one name."""
+    return task_key(task), method, seed
 
 
 def _is_as_planned(job: Job) -> bool:
