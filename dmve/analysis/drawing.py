@@ -94,6 +94,7 @@ def draw(
     warning: str = "",
     band: str = "deviation",
     panel_inches: Sequence[float] = PANEL_INCHES,
+    xlim: Sequence[float] | None = None,
 ) -> Figure:
     """A grid of panels above a legend in the order of `looks`."""
     columns = min(columns, len(panels))
@@ -116,7 +117,7 @@ def draw(
     figure = Figure(figsize=(width, height))
     for index, panel in enumerate(panels):
         axes = figure.add_subplot(rows, columns, index + 1)
-        _draw_panel(axes, panel, looks, band)
+        _draw_panel(axes, panel, looks, band, xlim)
         if index + columns >= len(panels):
             axes.set_xlabel(xlabel)
         if index % columns == 0 or panel.ylabel != panels[index - 1].ylabel:
@@ -131,10 +132,14 @@ def draw(
     return figure
 
 
-def _draw_panel(axes: Axes, panel: Panel, looks: Mapping[str, Look], band: str) -> None:
+def _draw_panel(
+    axes: Axes, panel: Panel, looks: Mapping[str, Look], band: str, xlim: Sequence[float] | None
+) -> None:
     axes.set_title(textwrap.fill(panel.title, 30))
     for curve in panel.curves:
-        _draw_curve(axes, curve, looks[curve.label], band)
+        _draw_curve(axes, curve, looks[curve.label], band, _in_view(curve.xs, xlim))
+    if xlim:
+        axes.set_xlim(*xlim)
     for label, level in panel.levels.items():
         axes.axhline(level, zorder=1.5, **_line_style(looks[label]))
     axes.autoscale(axis="y")  # Gives the levels the margin that curves have.
@@ -142,25 +147,31 @@ def _draw_panel(axes: Axes, panel: Panel, looks: Mapping[str, Look], band: str) 
         axes.text(0.5, 0.5, "no runs yet", ha="center", transform=axes.transAxes, color="0.4")
         axes.set_xticks([])
         return
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
     if axes.get_xlim()[1] >= 1000:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _draw_curve(axes: Axes, curve: Curve, look: Look, band: str) -> None:
+def _in_view(xs: np.ndarray, xlim: Sequence[float] | None) -> slice:
+    """The points that the visible line needs. The others must not set the range of y."""
+    low, high = sorted(xlim or (-math.inf, math.inf))
+    return slice(max(xs.searchsorted(low, "right") - 1, 0), xs.searchsorted(high) + 1)
+
+
+def _draw_curve(axes: Axes, curve: Curve, look: Look, band: str, view: slice) -> None:
     """The mean in its band. The line is faint where some seeds have no value."""
+    xs, mean, std, seeds = (x[view] for x in (curve.xs, curve.mean, curve.std, curve.seeds))
     if band != "none":
-        margin = interval_margins(curve.std, curve.seeds) if band == "interval" else curve.std
-        low, high = curve.mean - margin, curve.mean + margin
-        axes.fill_between(curve.xs, low, high, color=look.colour, alpha=0.15, linewidth=0)
+        margin = interval_margins(std, seeds) if band == "interval" else std
+        axes.fill_between(xs, mean - margin, mean + margin, color=look.colour, alpha=0.15, lw=0)
     style = _line_style(look)
-    if curve.xs.size < 10:
+    if xs.size < 10:
         style.update(marker="o", markersize=3)
-    complete = curve.seeds == curve.seeds.max()
-    axes.plot(curve.xs, np.where(complete, curve.mean, np.nan), **style)
+    complete = seeds == curve.seeds.max()
+    axes.plot(xs, np.where(complete, mean, np.nan), **style)
     if not complete.all():
         beside_gap = np.convolve(~complete, [1, 1, 1])[1:-1] > 0
-        axes.plot(curve.xs, np.where(beside_gap, curve.mean, np.nan), alpha=0.45, **style)
+        axes.plot(xs, np.where(beside_gap, mean, np.nan), alpha=0.45, **style)
 
 
 def _line_style(look: Look) -> dict[str, Any]:

@@ -139,8 +139,9 @@ def _figure(comparison: Comparison, legend: dict[str, str], args: argparse.Names
     looks |= drawing.level_looks(sorted({label for panel in panels for label in panel.levels}))
     xlabel = args.xlabel or labels.AXES.get(args.xaxis, args.xaxis)
     inches = args.size or drawing.PANEL_INCHES
-    figure = drawing.draw(panels, looks, xlabel, args.cols, band=args.band, panel_inches=inches)
+    figure = drawing.draw(
+        panels, looks, xlabel, args.cols, band=args.band, panel_inches=inches, xlim=args.xlim
+    )
     for axes in figure.axes:
-        axes.set_xlim(args.xlim)
         axes.set_ylim(args.ylim)
     return figure

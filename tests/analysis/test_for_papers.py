@@ -113,3 +113,11 @@ def test_tables_across_tasks(plot, tmp_path):
     assert lines[5].startswith("| IQM, 2 tasks | 2.50 [") and "| 3.00 [" in lines[5]
     assert lines[6].startswith("| P(beats DMVE) | - | 0.56 [")
     assert r"Task & DMVE & my\_\$idea \\" in (tmp_path / "out/scores.tex").read_text()
+
+
+def test_points_out_of_view_set_neither_the_scale_nor_the_markers(plot):
+    rows = "".join(f"walker_run,sac,1,{100 * n},{10 * n}\n" for n in range(40))
+    figure, curves = plot({"a.csv": "task,method,seed,step,return\n" + rows}, "--xlim", "0", "150")
+    (axes,), (line,) = figure.axes, figure.axes[0].lines
+    assert list(line.get_xdata()) == [0, 100, 200] and line.get_marker() == "o"
+    assert axes.get_xlim() == (0, 150) and axes.get_ylim()[1] < 25 and len(curves) == 40
