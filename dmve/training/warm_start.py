@@ -18,7 +18,7 @@ MEANINGS_OF_DATA = ("action_repeat", "scale_rewards", "clip_rewards")
 
 def warm_start(learner: Learner) -> None:
     config, own = learner.config, learner.saved_model()
-    path = Path(config.init_from)
+    path = Path(config.init_from).expanduser()
     is_file = path.name in ("best.npz", "latest.npz")
     source = RunDir(path.absolute().parents[1] if is_file else path)
     theirs, their_spaces = source.config(), source.spaces()

@@ -212,7 +212,7 @@ def test_an_import_resumes_and_a_finished_one_needs_its_files_no_more(upstream, 
     assert_same_run(train_in_numpy(logdir=tmp_path / "cut", **options | {"steps": 400}), whole)
 
 
-def test_a_run_begins_with_the_weights_that_fit(tmp_path, caplog):
+def test_a_run_begins_with_the_weights_that_fit(tmp_path, caplog, monkeypatch):
     def weights(name, factory=None, **options):
         options = WALK | dict(steps=20, eval_episodes=0, logdir=tmp_path / name) | options
         return section(saved(dmve.train(factory, **options)), "weight")
@@ -224,7 +224,9 @@ def test_a_run_begins_with_the_weights_that_fit(tmp_path, caplog):
     first, again = weights("first"), dict(init_from=tmp_path / "first", seed=1)
     np.testing.assert_equal(weights("all", **again), first)
     assert saved(tmp_path / "all")["moments"][0, 0] > saved(tmp_path / "first")["moments"][0, 0]
-    assert same(weights("model", init_part="model", **again)) == {
+    monkeypatch.setenv("HOME", str(tmp_path))
+    its_file = again | dict(init_from="~/first/checkpoints/latest.npz")
+    assert same(weights("model", init_part="model", **its_file)) == {
         "encoder",
         "rssm",
         "decoder",
