@@ -145,7 +145,7 @@ def _draw_panel(
     axes.autoscale(axis="y")  # Gives the levels the margin that curves have.
     if not panel.curves:
         axes.text(0.5, 0.5, "no runs yet", ha="center", transform=axes.transAxes, color="0.4")
-        axes.set_xticks([])
+        axes.set(xticks=[], **({} if panel.levels else {"yticks": []}))
         return
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
     if axes.get_xlim()[1] >= 1000:

@@ -13,9 +13,9 @@ RULE = (
     "Each claim is a difference that the paper says is positive. It is supported if the 95% "
     "interval of that difference lies above 0, contradicted if it lies below 0, and otherwise "
     "undecided. Intervals are Welch's t intervals over the finished seeds, need two seeds on "
-    "each side, and are not corrected for the number of claims. A claim gets no verdict unless one "
-    f"of the methods in it has learned: it scores at least {LEAST_GAIN} above the task's first "
-    "evaluations, with an interval above 0."
+    "each side, and are not corrected for the number of claims. A claim gets no verdict while its "
+    "runs are missing, or unless one of the methods in it has learned: it scores at least "
+    f"{LEAST_GAIN} above the task's first evaluations, with an interval above 0."
 )
 
 
@@ -27,11 +27,11 @@ class Claim:
 
     @property
     def verdict(self) -> str:
-        if self.difference and not self.learned:
+        if self.difference is None or not self.learned:
             return "no verdict"
-        if self.difference and self.difference.low > 0:
+        if self.difference.low > 0:
             return "supported"
-        if self.difference and self.difference.high < 0:
+        if self.difference.high < 0:
             return "contradicted"
         return "undecided"
 

@@ -74,6 +74,7 @@ def test_the_verdict_follows_the_interval():
     intervals = [(2, 1, 3), (-2, -3, -1), (2, -1, 5), (0, 0, 0), (9, math.nan, math.nan)]
     verdicts = [Claim("", Interval(*interval)).verdict for interval in intervals]
     assert verdicts == ["supported", "contradicted", "undecided", "undecided", "undecided"]
+    assert Claim("", None).verdict == "no verdict"
 
 
 @pytest.mark.parametrize(("dreamer", "verdict"), [(2, "no verdict"), (200, "supported")])
