@@ -56,7 +56,7 @@ def method_looks(curves: Iterable[Curve]) -> dict[str, Look]:
     colours = {}
     for family, colour in METHOD_COLOURS.items():  # Without a dmve, dmve-cpu takes its colour.
         if members := [name for name in methods if name.partition("-")[0] == family]:
-            colours[members[0]] = colour
+            colours[min(members, key=len)] = colour
     for method in methods:
         if method not in colours:
             colours[method] = _spare_colour(method, Counter(colours.values()))

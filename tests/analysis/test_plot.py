@@ -325,6 +325,12 @@ def test_colours_stay_with_their_methods_and_series_look_different():
     assert drawing.SKY not in {looks("dreamer", other)[other].colour for other in "abcdefgh"}
 
 
+def test_a_methods_colour_goes_to_its_plainest_variant():
+    names = ["dmve-cpu-agent_far.Far-horizon15", "dmve-cpu-horizon15"]
+    looks = drawing.method_looks(Curve("task", x, x, *[np.zeros(1)] * 4) for x in names)
+    assert [looks[x].colour == drawing.METHOD_COLOURS["dmve"] for x in names] == [False, True]
+
+
 def test_final_scores_become_lines_on_their_own_task(tmp_path, monkeypatch):
     (tmp_path / "table.csv").write_text(TABLE)
     (tmp_path / "finals.json").write_text('{"dmc_walker_run": {"d4pg": 7}, "other": {"a3c": 9}}')
