@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dmve.analysis.runs import STEP, Run
+from dmve.errors import DmveError
 
 AUTOMATIC_BINS = 50
 FORMULA = re.compile(r"'*\s*[=+@-]")
@@ -90,13 +91,22 @@ def _share_xs(seeds: Sequence[Run]) -> bool:
 
 
 def write_csv(curves: Iterable[Curve], path: Path, xaxis: str = STEP) -> None:
+    rows = (
+        [as_text(curve.task), as_text(curve.label), *(f"{number:.12g}" for number in numbers)]
+        for curve in curves
+        for numbers in zip(curve.xs, curve.mean, curve.std, curve.seeds, strict=True)
+    )
+    write_rows(path, ["task", "method", as_text(xaxis), "mean", "std", "seeds"], rows)
+
+
+def write_rows(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Replaces only a table of its own kind: a user's data may have the same name."""
+    old_header = path.read_bytes().splitlines()[:1] if path.exists() else []
+    # The first columns' names may vary, as with --xaxis.
+    if old_header and not old_header[0].endswith(",".join(header[3:]).encode()):
+        raise DmveError(f"{path} holds other data than would go there. Choose another --outdir.")
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["task", "method", as_text(xaxis), "mean", "std", "seeds"])
-        for curve in curves:
-            names = [as_text(curve.task), as_text(curve.label)]
-            for numbers in zip(curve.xs, curve.mean, curve.std, curve.seeds, strict=True):
-                writer.writerow([*names, *(f"{number:.12g}" for number in numbers)])
+        csv.writer(file).writerows([header, *rows])
 
 
 def as_text(cell: str) -> str:

@@ -1,7 +1,6 @@
 """One self-contained HTML page: the claims, the scores and the figures."""
 
 import base64
-import csv
 import math
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -11,6 +10,7 @@ from string import Template
 
 import numpy as np
 
+from dmve.analysis.curves import write_rows
 from dmve.analysis.labels import METHOD_NAMES, task_title
 from dmve.analysis.statistics import Interval, iqm_interval
 from dmve.paper import experiments
@@ -43,9 +43,8 @@ def write_report(study: Study, outdir: Path, width: float) -> Path:
 
 
 def _write_scores(study: Study, path: Path) -> None:
-    with path.open("w", newline="") as file:
-        rows = [(*arm, *item) for arm in study.jobs for item in study.scores(arm).items()]
-        csv.writer(file).writerows([(*Arm._fields, "seed", "score"), *rows])
+    rows = [(*arm, *item) for arm in study.jobs for item in study.scores(arm).items()]
+    write_rows(path, [*Arm._fields, "seed", "score"], rows)
 
 
 def _caveat(study: Study) -> str:
