@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
@@ -49,20 +50,31 @@ class Panel:
     levels: Mapping[str, float] = field(default_factory=dict)  # Horizontal lines, by label.
 
 
-def method_looks(curves: Iterable[Curve]) -> dict[str, Look]:
-    """A colour for each method, where possible the same in every figure; dashes for variants."""
-    series = sorted({(curve.method, curve.label) for curve in curves})
+def method_looks(
+    curves: Iterable[Curve], choices: Iterable[tuple[str, str]] = ()
+) -> dict[str, Look]:
+    """A colour for each method, where possible the same in every figure; dashes for variants.
+
+    `choices` are labels with the user's colours, which the other methods avoid.
+    """
+    chosen = {
+        label: to_hex(colour, keep_alpha=True).upper().removesuffix("FF")
+        for label, colour in choices
+    }
+    series = sorted({(curve.method, curve.label) for curve in curves if curve.label not in chosen})
     methods = dict.fromkeys(method for method, _ in series)
     colours = {}
     for family, colour in METHOD_COLOURS.items():  # Without a dmve, dmve-cpu takes its colour.
-        if members := [name for name in methods if name.partition("-")[0] == family]:
+        members = [name for name in methods if name.partition("-")[0] == family]
+        if members and colour not in chosen.values():
             colours[min(members, key=len)] = colour
     for method in methods:
         if method not in colours:
-            colours[method] = _spare_colour(method, Counter(colours.values()))
-    dashes = {colour: itertools.cycle(DASHES) for colour in PALETTE}
+            colours[method] = _spare_colour(method, Counter([*colours.values(), *chosen.values()]))
     series.sort(key=lambda names: list(colours).index(names[0]))
-    return {label: Look(colours[name], next(dashes[colours[name]])) for name, label in series}
+    by_label = chosen | {label: colours[method] for method, label in series}
+    dashes = {colour: itertools.cycle(DASHES) for colour in by_label.values()}
+    return {label: Look(colour, next(dashes[colour])) for label, colour in by_label.items()}
 
 
 def _spare_colour(method: str, used: Counter[str]) -> str:

@@ -29,8 +29,8 @@ def main(argv: list[str]) -> None:
     from dmve.analysis import style
 
     args.outdir.mkdir(parents=True, exist_ok=True)
-    style.save(figure, args.outdir / "curves")
     write_csv(comparison.curves, args.outdir / "curves.csv", args.xaxis)
+    style.save(figure, args.outdir / "curves")
     print(f"Wrote {len(comparison.curves)} curves to {args.outdir / 'curves'}.png, .pdf and .csv.")
     if args.table:
         from dmve.analysis.records import table
@@ -130,12 +130,11 @@ def _figure(comparison: Comparison, legend: dict[str, str], args: argparse.Names
         )
         for task, title in titles.items()
     ]
-    looks = drawing.method_looks(comparison.curves)
-    looks = {label: looks[label]._replace(title=title) for label, title in legend.items()}
-    for label, colour in args.colors:
+    for _, colour in args.colors:
         if not is_color_like(colour):
             raise DmveError(f"{colour!r} is no colour. Give a name such as teal, or #0072B2.")
-        looks[label] = looks[label]._replace(colour=colour)
+    looks = drawing.method_looks(comparison.curves, args.colors)
+    looks = {label: looks[label]._replace(title=title) for label, title in legend.items()}
     looks |= drawing.level_looks(sorted({label for panel in panels for label in panel.levels}))
     xlabel = args.xlabel or labels.AXES.get(args.xaxis, args.xaxis)
     inches = args.size or drawing.PANEL_INCHES

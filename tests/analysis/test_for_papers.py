@@ -77,11 +77,31 @@ def test_the_look_can_be_set(plot, capsys):
     figure, _ = plot(study(), *flags, "--colors", "dmve=teal", "--size", "2", "1", "--band", "none")
     assert [text.get_text() for text in figure.legends[0].texts] == ["my_$idea", "Ours, H=5"]
     assert [axes.get_title() for axes in figure.axes] == ["Hard", "A", "C"]
-    assert figure.axes[0].lines[0].get_color() == "teal" and figure.get_figwidth() == 6
+    assert figure.axes[0].lines[0].get_color() == "#008080" and figure.get_figwidth() == 6
     assert not figure.axes[0].collections
     for wrong, message in (("--colors dmve=tael", "no colour"), ("--labels dmev=x", "dmve")):
         plot(study(), *wrong.split(), status=1)
         assert message in capsys.readouterr().err
+
+
+def test_other_methods_avoid_a_chosen_colour(plot):
+    def colours(*flags):
+        figure, _ = plot(study(), *flags)
+        return [line.get_color() for line in figure.legends[0].get_lines()]
+
+    ours, theirs = colours()
+    for flag, place, colour in (f"dmve={theirs}", 0, theirs), (f"my_$idea={ours}", 1, ours):
+        found = colours("--colors", flag.lower())
+        assert found[place] == colour != found[1 - place]
+
+
+def test_a_plot_replaces_its_own_table_and_never_the_users(plot, tmp_path, capsys):
+    plot(study(), "--xaxis", "return")
+    plot(study())
+    (text,) = study().values()
+    plot({"out/curves.csv": text}, status=1)
+    assert "another --outdir" in capsys.readouterr().err
+    assert (tmp_path / "out" / "curves.csv").read_text() == text
 
 
 def test_smoothing_keeps_a_line_and_flattens_a_spike(plot):
