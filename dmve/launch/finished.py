@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dmve.analysis.readers.folders import read_log
-from dmve.analysis.readers.tables import read_table
+from dmve.analysis.readers.tables import other_columns, read_table
 from dmve.analysis.records import table
 from dmve.analysis.runs import RETURN, STEP, Run, drop_gaps
 from dmve.config import names
@@ -24,11 +24,6 @@ class FinishedCurves:
         # The returns are written last, as they are what marks a run as finished.
         self._paths = {SELECTED_HORIZON: path.with_suffix(f".{SELECTED_HORIZON}.csv"), RETURN: path}
         self._runs = {metric: self._read(metric) for metric in self._paths}
-        if not all("settings" in run.origin for run in self._runs[RETURN].values()):
-            raise DmveError(
-                f"{path} does not give each run's settings, so --curves did not write it, and "
-                "will not write over it. Give --curves a new file."
-            )
 
     def __str__(self) -> str:
         return str(self._paths[RETURN])
@@ -63,7 +58,19 @@ class FinishedCurves:
 
     def _read(self, metric: str) -> dict[tuple, Run]:
         path = self._paths[metric]
-        runs = map(drop_gaps, read_table(path, STEP, metric) if path.exists() else ())
+        if not path.exists():
+            return {}
+        runs = [*map(drop_gaps, read_table(path, STEP, metric))]
+        if not all("settings" in run.origin for run in runs):
+            raise DmveError(
+                f"{path} does not give each run's settings, so --curves did not write it, and "
+                "will not write over it. Give --curves a new file."
+            )
+        if others := other_columns(path, STEP, metric):
+            raise DmveError(
+                f"{path} has a column {others[0]!r}, which --curves would lose as it adds runs. "
+                "Keep that column in a copy of the file, and delete it here."
+            )
         return {_key(run.task, run.method, run.seed): run for run in runs if run.xs.size}
 
 

@@ -45,7 +45,7 @@ def run(
     jobs: Sequence[Job],
     at_once: int,
     drop_replay: bool,
-    after_each: Callable[[], object] = lambda: None,
+    after_each: Callable[[Job], object] = lambda job: None,
 ) -> None:
     """Returns when every job has ended. When interrupted, it first lets the active ones save."""
     free = deque(divide(cpu.cores(), visible_gpus(), min(at_once, len(jobs))))
@@ -64,7 +64,7 @@ def run(
                     job.conclude(process.returncode, drop_replay)
                     free.append(slot)
                     print("Failed" if process.returncode else "Finished", job, flush=True)
-                    after_each()
+                    after_each(job)
         finally:
             _stop(list(active))
 

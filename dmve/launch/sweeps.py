@@ -27,9 +27,9 @@ class Launch(NamedTuple):
 def train(jobs: Sequence[Job], launch: Launch, dry_run: bool = False) -> dict[Job, str]:
     """The reason for each job that did not finish, or in a dry run, that could not start."""
 
-    def record() -> None:
+    def record(*ended: Job) -> None:
         if launch.curves:
-            launch.curves.add(jobs)
+            launch.curves.add(ended)
 
     on_slurm = launch.slurm is not None
     if on_slurm and not dry_run:
@@ -41,7 +41,7 @@ def train(jobs: Sequence[Job], launch: Launch, dry_run: bool = False) -> dict[Jo
     if dry_run:
         return failures
 
-    record()
+    record(*jobs)
     ready = [job for job in jobs if job not in held and job not in failures]
     pending = [job for job in ready if not job.finished]
     for job in ready:
@@ -56,7 +56,7 @@ def train(jobs: Sequence[Job], launch: Launch, dry_run: bool = False) -> dict[Jo
         return failures
     if awaited := held + pending if on_slurm else held:
         slurm.wait(awaited)
-        record()
+        record(*awaited)
     for job in held + pending:
         if not job.finished:
             reason = logged_error(job.folder) or "It was stopped before its end."

@@ -156,6 +156,18 @@ def test_curves_do_not_write_over_another_table(tmp_path, capsys):
     assert "new file" in capsys.readouterr().err and table.read_text() == text
 
 
+def test_curves_do_not_lose_a_column_added_by_hand(tmp_path, capsys):
+    for seed in (0, 1):
+        job = make_job(tmp_path, ["debug"], {"seed": seed})
+        write_run(job.folder, job.config, [{"step": job.config.steps, "test/return": 5}])
+    command = "--configs", "debug", "--curves", str(table := tmp_path / "kept.csv"), "--seed"
+    assert sweep(tmp_path, *command, "0") == 0
+    header, row = table.read_text().splitlines()
+    table.write_text(text := f"{header},notes\n{row},odd gait\n")
+    assert sweep(tmp_path, *command, "1") == 1
+    assert "'notes'" in capsys.readouterr().err and table.read_text() == text
+
+
 def test_the_estimate_counts_planning(tmp_path, capsys):
     def hours(*flags):
         assert sweep(tmp_path, "--configs", "cpu", "--steps", "1e6", *flags, "--dry_run") == 0

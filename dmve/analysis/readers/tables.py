@@ -46,6 +46,14 @@ def read_table(path: Path, xaxis: str, yaxis: str) -> Iterator[Run]:
         yield Run(task, method, seed, path.resolve(), xs, ys, origin=origins[task, method, seed])
 
 
+def other_columns(path: Path, xaxis: str, yaxis: str) -> list[str]:
+    """Those that `read_table` passes over."""
+    *_, header = _find_header(path, read_text(path).splitlines())
+    taken = {_column(path, header, name) for name in (xaxis, yaxis)}
+    known = {"", *ORIGIN}.union(*map(_spellings, NAMES))
+    return [name for index, name in enumerate(header) if index not in taken and name not in known]
+
+
 def _records(path: Path, xaxis: str, yaxis: str) -> Iterator[tuple]:
     """Each row's task, method, seed, x, y and origin."""
     lines = io.StringIO(read_text(path), newline="").readlines()
