@@ -84,6 +84,7 @@ def _score(run: "RunDir", saved: "Model", outdir: Path, args: Any) -> None:
     returns: list[float] = []
     successes: list[float | None] = []
     stills: dict[Any, list] = {}  # By worker, for the episodes that are being filmed.
+    has_filmed = False
     lanes = evaluation_lanes(config, count)
     with workers.started(config, lanes, film_size=size, saved=run.known_spaces()) as started:
         learner = Learner.of(config, workers.opened(config, started).spaces, saved)
@@ -106,9 +107,10 @@ def _score(run: "RunDir", saved: "Model", outdir: Path, args: Any) -> None:
                 if stills.get(worker):
                     outdir.mkdir(parents=True, exist_ok=True)
                     videos.write(outdir / f"episode{len(returns)}.gif", stills[worker])
+                    has_filmed = True
 
     if args.videos:
-        print(f"Videos are in {outdir}." if outdir.exists() else "The environment does not render.")
+        print(f"Videos are in {outdir}." if has_filmed else "The environment does not render.")
     if any(success is not None for success in successes):
         print(f"Success rate: {successes.count(1) / count:.0%}, in {successes.count(1)} of {count}")
     mean, low, high = map(readable, mean_interval(returns))

@@ -191,6 +191,8 @@ def test_the_command_rolls_past_the_time_limit(tmp_path):
     # Each state is a first one, worth 0 + 1/2 + 2/4 + ... = 2. Up to the time limit it is 1/2.
     assert float(table["real return", "mean"]) == pytest.approx(2, abs=0.1)
     assert float(table["V_3", "rmse"]) > 0 and (outdir / "value_error.png").stat().st_size > 10_000
+    output, _ = finish(start(*command[:-1], episodes=1, outdir=outdir))
+    assert "does not render" in output and not [*outdir.glob("*.gif")]
 
 
 @pytest.mark.parametrize(
