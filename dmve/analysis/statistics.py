@@ -1,14 +1,14 @@
 """Estimates over seeds, each with a 95% interval."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
-CONFIDENCE = 0.95
+UPPER = 0.975  # The quantile at the top of a 95% interval.
 
 
 class Interval(NamedTuple):
@@ -40,7 +40,7 @@ def contrast_interval(terms: Sequence[tuple[float, ArrayLike]]) -> Interval:
     if not variances.any():
         return Interval(mean, mean, mean)
     degrees = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
-    margin = float(stdtrit(degrees, (1 + CONFIDENCE) / 2) * np.sqrt(variances.sum()))
+    margin = float(stdtrit(degrees, UPPER) * np.sqrt(variances.sum()))
     return Interval(mean, mean - margin, mean + margin)
 
 
@@ -54,34 +54,39 @@ def interquartile_mean(values: ArrayLike) -> np.ndarray:
 def iqm_interval(tasks: Sequence[ArrayLike], resamples: int = 10_000, seed: int = 0) -> Interval:
     """The interquartile mean of all scores, with a bootstrap that redraws seeds within each task.
 
-    This is the stratified percentile bootstrap of Agarwal et al. (2021).
+    This is the stratified percentile bootstrap of Agarwal et al. (2021). With few seeds that is
+    too narrow, so it is widened as Student's interval is over the normal one.
     """
-    return _bootstrap(lambda *x: interquartile_mean(np.concatenate(x, -1)), tasks, resamples, seed)
+    samples = [np.asarray(scores, float) for scores in tasks]
+    estimate = float(interquartile_mean(np.concatenate(samples)))
+    if min(sample.size for sample in samples) < 2:
+        return Interval(estimate, math.nan, math.nan)
+    random = np.random.default_rng(seed)
+    draws = np.hstack([random.choice(sample, (resamples, sample.size)) for sample in samples])
+    offsets = np.quantile(interquartile_mean(draws), [1 - UPPER, UPPER]) - estimate
+    count, degrees = draws.shape[1], draws.shape[1] - len(samples)
+    widening = math.sqrt(count / degrees) * stdtrit(degrees, UPPER) / ndtri(UPPER)
+    return Interval(estimate, *(estimate + widening * offsets).tolist())
 
 
 def improvement_interval(ours: Sequence[ArrayLike], theirs: Sequence[ArrayLike]) -> Interval:
-    """The chance that a run of ours beats one of theirs on a random task. A tie counts half."""
+    """The chance that a run of ours beats one of theirs on a random task. A tie counts half.
 
-    def chance(*samples: np.ndarray) -> np.ndarray:
-        pairs = zip(samples[: len(ours)], samples[len(ours) :], strict=True)
-        signs = [np.sign(a[..., :, None] - b[..., None, :]).mean((-2, -1)) for a, b in pairs]
-        return (1 + np.mean(signs, 0)) / 2
-
-    return _bootstrap(chance, [*ours, *theirs], 2000, 0)
-
-
-def _bootstrap(statistic: Callable, strata: Sequence[ArrayLike], count: int, seed: int) -> Interval:
-    samples = [np.asarray(scores, float) for scores in strata]
-    estimate = float(statistic(*samples))
-    if min(sample.size for sample in samples) < 2:
-        return Interval(estimate, math.nan, math.nan)
-    random, tail = np.random.default_rng(seed), (1 - CONFIDENCE) / 2
-    draws = [random.choice(sample, (count, sample.size)) for sample in samples]
-    low, high = np.quantile(statistic(*draws), [tail, 1 - tail])
-    return Interval(estimate, float(low), float(high))
+    The interval is a score interval under Hanley and McNeil's model of the variance. A bootstrap
+    would claim certainty whenever a few runs of one method all beat those of the other.
+    """
+    signs = [np.sign(np.subtract.outer(a, b)) for a, b in zip(ours, theirs, strict=True)]
+    estimate = float(1 + np.mean([pairs.mean() for pairs in signs])) / 2
+    chance = np.linspace(0, 1, 10_001)
+    # The correlations between two pairs that share a run of ours, and of theirs, averaged.
+    correlation = ((1 - chance) / (2 - chance) + chance / (1 + chance)) / 2
+    shares = sum((1 + (sum(pairs.shape) - 2) * correlation) / pairs.size for pairs in signs)
+    deviation = np.sqrt(chance * (1 - chance) * shares) / len(signs)
+    plausible = chance[np.abs(estimate - chance) <= ndtri(UPPER) * deviation]
+    return Interval(estimate, float(plausible[0]), float(plausible[-1]))
 
 
 def interval_margins(std: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Half of Student's t interval, from population deviations. It is 0 for a single seed."""
     degrees = np.maximum(counts - 1, 1)
-    return stdtrit(degrees, (1 + CONFIDENCE) / 2) * std / np.sqrt(degrees)
+    return stdtrit(degrees, UPPER) * std / np.sqrt(degrees)

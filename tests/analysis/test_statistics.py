@@ -7,6 +7,7 @@ from scipy import stats
 from dmve.analysis.statistics import (
     contrast_interval,
     difference_interval,
+    improvement_interval,
     interquartile_mean,
     iqm_interval,
     mean_interval,
@@ -51,4 +52,18 @@ def test_interquartile_mean_is_the_quarter_trimmed_mean(size):
 def test_the_bootstrap_redraws_within_tasks_only():
     assert iqm_interval([[0, 0], [100, 100]]) == (50, 50, 50)
     mean, low, high = iqm_interval([[0, 10, 20], [100, 110, 120]])
-    assert 50 <= low < mean == 60 < high <= 70
+    assert 40 < low < mean == 60 < high < 80
+
+
+@pytest.mark.parametrize(("tasks", "seeds"), [(1, 2), (1, 3), (4, 2), (4, 5)])
+def test_intervals_across_tasks_hold_the_truth_with_few_seeds(tasks, seeds):
+    studies = np.random.default_rng(0).normal(size=(300, 2, tasks, seeds))
+    means = [iqm_interval(ours, 200) for ours, _ in studies]
+    chances = [improvement_interval(ours + 1, theirs) for ours, theirs in studies]
+    for intervals, truth in (means, 0), (chances, stats.norm.cdf(1 / math.sqrt(2))):
+        assert 0.87 < np.mean([low <= truth <= high for _, low, high in intervals]) < 0.995
+
+
+def test_one_pair_of_runs_gives_wilsons_interval():
+    wilson = stats.binomtest(1, 1).proportion_ci(method="wilson")
+    assert improvement_interval([[2]], [[1]]) == pytest.approx((1, *wilson), abs=1e-4)
