@@ -5,6 +5,7 @@ applies to all of them.
 """
 
 import argparse
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -25,7 +26,11 @@ def main(argv: list[str]) -> int:
     if args.status or args.dry_run or args.detach:
         return sweep.execute(study.all_jobs, args)
     if args.plot_only and not study.begun:
-        raise DmveError(f"{args.logdir} holds none of these runs. Repeat the flags that made them.")
+        places = " or ".join(str(place) for place in (args.logdir, args.curves) if place)
+        raise DmveError(
+            f"None of these runs is in {places}. Check the path, and repeat the flags that made "
+            "them, such as --configs."
+        )
     args.outdir.mkdir(parents=True, exist_ok=True)  # If this fails, let it be before the training.
     status = 0 if args.plot_only else sweep.execute(study.all_jobs, args)
     if study.curves and args.plot_only:
@@ -34,6 +39,8 @@ def main(argv: list[str]) -> int:
     from dmve.paper.report import write_report  # Matplotlib would slow down --help.
 
     report = write_report(study, args.outdir, args.bins or study.config.eval_every)
+    for note in study.notes():
+        print(f"Note: {note}.", file=sys.stderr)
     print(f"Wrote {report} and the figures beside it. {study.caveat}".strip())
     return status
 

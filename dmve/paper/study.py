@@ -122,6 +122,12 @@ class Study:
         for job in begun:
             if odd := dict({*self._departures(job)} ^ {*self._usual_departures}):
                 notes.append(f"{job}: left out, as it differs from the rest in {', '.join(odd)}")
+        scored = [self._read(job, RETURN).xs for job in begun if self.is_finished(job)]
+        if early := [xs.max() for xs in scored if xs.size and xs.max() < self.config.steps]:
+            notes.append(
+                f"{len(early)} run(s) went past --steps {self.config.steps} with no test there, "
+                f"so their scores end at step {min(early):,.0f}. Raise --steps to score their ends"
+            )
         folders = [RunDir(job.folder) for job in begun if not self.is_recorded(job)]
         if modules := edited(*(version for folder in folders for version in folder.code())):
             notes.append(f"The runs were trained by differing code, in {', '.join(modules)}")

@@ -62,7 +62,7 @@ def test_narrowing(tmp_path, flags, count):
         ("--task cheetah_run", "Choose among"),
         ("--batch_size 4 8", "one value"),
         ("--seeds -1", "seed must be"),
-        ("--plot_only", "none of these runs"),
+        ("--plot_only", "None of these runs"),
     ],
 )
 def test_bad_flags(tmp_path, capsys, flags, message):
@@ -164,6 +164,12 @@ def test_finished_curves_stand_in_for_lost_folders(tmp_path, capsys):
     assert command("--dry_run") == 0 and "6 runs, 6 to train" in capsys.readouterr().out
     assert command("--dry_run", "--steps", "3e5") == 0 and "10 to train" in capsys.readouterr().out
     assert command("--seeds", "0", "1") == 0 and not logs.exists()
+
+    assert command("--plot_only") == 0 and "Note" not in capsys.readouterr().err
+    assert command("--plot_only", "--steps", "1.99e5") == 0
+    assert "4 run(s) went past --steps 199000" in capsys.readouterr().err
+    assert command("--plot_only", "--curves", "misspelt.csv") == 1
+    assert "or misspelt.csv" in capsys.readouterr().err
 
     # As if the preset had been edited since.
     curves.write_text(re.sub(r",s[0-9a-f]{8}\n", ",s00000000\n", curves.read_text()))
