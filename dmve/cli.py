@@ -26,7 +26,7 @@ def main(argv: list[str] | None = None) -> int:
 def _dispatch(argv: list[str]) -> int | None:
     name, *arguments = argv or ["--help"]
     if name in ("-h", "--help"):
-        print("usage: python tools.py COMMAND [--help]   (installed: dmve COMMAND)\n")
+        print("usage: dmve COMMAND [--help]   (or in a clone: python tools.py COMMAND)\n")
         print(*(f"  {command:11}{text}" for command, (_, text) in COMMANDS.items()), sep="\n")
         return 0
     if name not in COMMANDS:

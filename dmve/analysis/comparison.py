@@ -104,7 +104,7 @@ def _remarks(run: Run, seeds: Sequence[Run]) -> Iterator[str]:
         yield "these runs have the same seed, and each is counted"
     end = max(other.xs.max(initial=0) for other in seeds)
     if run.xs.max() < 0.95 * end:
-        yield f"stops short of the longest seed's {end:,.10g}"
+        yield f"stops short, at {run.xs.max() / end:.0%} of the longest seed's length"
 
 
 def _binning_notes(seeds: Sequence[Run], chosen: float, beside_others: bool) -> Iterator[str]:

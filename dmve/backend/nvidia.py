@@ -22,7 +22,7 @@ def refuse_an_idle_gpu() -> None:
     """For when TensorFlow has found none. The run would take a hundred times as long, unasked."""
     if not (visible_gpus() and (names := ask("name"))):
         return
-    cause = "its CUDA libraries are not installed. Run ./run again, or `pip install '.[cuda]'`"
+    cause = "its CUDA libraries are not installed. Run ./run again, or install dmve's `cuda` extra"
     if pips_cuda():
         cause = (
             f"CUDA 12 does not load with driver {ask('driver_version')[0]}. For the reason, run "

@@ -31,9 +31,7 @@ def seconds_per_call(function: Callable[[], Any], budget: float, calls: int = 1)
 
 def main(argv: list[str], make_programs: "ProgramMaker | None" = None) -> None:
     began = time.perf_counter()
-    parser = flags.settings_parser(
-        "tools.py bench", "Time training on this machine, with any flags."
-    )
+    parser = flags.settings_parser("dmve bench", "Time training on this machine, with any flags.")
     about = "About how long to time updates. Default: 10"
     parser.add_argument("--seconds", type=flags.number(0, 3600), default=10, help=about)
     arguments = vars(parser.parse_args(argv))

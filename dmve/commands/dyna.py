@@ -12,7 +12,7 @@ def main(argv: list[str]) -> None:
         from dmve.dyna import designs
     except ModuleNotFoundError as error:
         raise DmveError(
-            f"The Dyna-Q study needs {error.name}. Install it: pip install '.[dyna]'."
+            f"The Dyna-Q study needs {error.name}. Run `pip install {error.name}`."
         ) from None
     from dmve.dyna import study, tables
     from dmve.dyna.workers import Workers

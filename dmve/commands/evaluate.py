@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def run_parser(command: str, description: str) -> flags.Parser:
     """The arguments of a command that reads a run and writes elsewhere."""
-    parser = flags.Parser(f"tools.py {command}", description=description)
+    parser = flags.Parser(f"dmve {command}", description=description)
     parser.add_argument("run", type=flags.path, help="A run folder")
     parser.add_argument("--checkpoint", choices=("latest", "best"), default="latest")
     parser.add_argument("--outdir", type=flags.path, help=f"Default: under {command}s/<task>/")

@@ -31,7 +31,7 @@ def main(argv: list[str]) -> None:
     args.outdir.mkdir(parents=True, exist_ok=True)
     write_csv(comparison.curves, args.outdir / "curves.csv", args.xaxis)
     style.save(figure, args.outdir / "curves")
-    print(f"Wrote {len(comparison.curves)} curves to {args.outdir / 'curves'}.png, .pdf and .csv.")
+    print(f"Wrote the curves to {args.outdir / 'curves'}.png, .pdf and .csv.")
     if args.table:
         from dmve.analysis.records import table
 

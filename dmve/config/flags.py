@@ -17,6 +17,8 @@ HUGE = 1e15
 class Parser(argparse.ArgumentParser):
     """Takes dashes for underscores, and answers a misspelt flag with the nearest ones."""
 
+    on_several_values = ""
+
     def __init__(self, *args: Any, **kwargs: Any):
         super().__init__(*args, **{"allow_abbrev": False, **kwargs})
 
@@ -31,7 +33,8 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             flag = unknown[0].partition("=")[0]
             if not flag.startswith("-"):
-                raise DmveError(f"{flag!r} follows no flag that takes it. Join names with commas.")
+                advice = self.on_several_values or f"See `{self.prog} --help`."
+                raise DmveError(f"{flag!r} follows no flag that takes it. {advice}")
             raise DmveError(f"Unknown flag {flag}. {nearest(flag, self._option_string_actions)}")
         return parsed, []
 
@@ -42,6 +45,7 @@ class Parser(argparse.ArgumentParser):
 def settings_parser(prog: str, description: str) -> Parser:
     """A parser with a flag for every setting. Only the flags given appear in its result."""
     parser = Parser(prog, "%(prog)s [--configs NAME ...] [--FLAG VALUE ...]", description)
+    parser.on_several_values = "Use `sweep` to try several values, and commas in a list of names."
     about = f"Presets ({preset_names()}) and YAML files. Later ones win, and flags win over all."
     parser.add_argument("--configs", nargs="+", action="extend", default=[], help=about)
     defaults = presets()["defaults"]

@@ -50,7 +50,10 @@ def _read(source: str) -> dict[str, Any]:
         return {"configs": [] if source == "defaults" else [source]}
     path = Path(source).expanduser()
     if not path.exists():
-        raise DmveError(f"{source!r} is no preset and no file. The presets are {preset_names()}.")
+        raise DmveError(
+            f"{source!r} is no preset and no file. The presets are {preset_names()}."
+            + " Put spaces between several." * ("," in source)
+        )
     with path.open("rb") as file:
         return completed(parse_yaml(file.read(MAX_YAML_BYTES + 1), source))
 

@@ -84,7 +84,8 @@ def overview(results: Results, task: str) -> str:
     for trials in group(results.best, lambda trial: trial.side).values():
         proposed = next((trial for trial in trials if trial.agent == PROPOSED_AGENT[task]), None)
         rows += [_overview_row(results, trial, proposed, settings) for trial in trials]
-    lines = aligned(rows)
+    has_lead = any(trial.agent == PROPOSED_AGENT[task] for trial in results.best)
+    lines = aligned(rows if has_lead else [row[:-1] for row in rows])
     for trial, outcomes in results.reported.items():
         if diverged := sum(outcome.diverged for outcome in outcomes):
             lines.append(f"{trial.agent}, length {trial.length}: {diverged} diverged, still scored")

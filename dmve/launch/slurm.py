@@ -66,7 +66,7 @@ class Task:
 
 def require() -> None:
     if not importlib.util.find_spec("submitit"):
-        raise DmveError("--slurm needs submitit. Install the extra: pip install '.[slurm]'")
+        raise DmveError("--slurm needs submitit. Run `pip install submitit`.")
     if not shutil.which("sbatch"):
         raise DmveError("There is no sbatch here. Run this on a cluster, or leave out --slurm.")
 

@@ -75,7 +75,10 @@ class RunDir:
 
     def record(self) -> dict[str, Any]:
         if not self._record.exists():
-            raise DmveError(f"{self.path} is not a dmve run. Give the folder that holds run.json.")
+            fault = "is not a dmve run" if self.path.exists() else "does not exist"
+            near = [*self.path.glob("*/run.json"), *(x / "run.json" for x in self.path.parents)]
+            hint = next((f", such as {path.parent}" for path in near if path.exists()), "")
+            raise DmveError(f"{self.path} {fault}. Give the folder that holds run.json{hint}.")
         try:
             record = json.loads(self._record.read_bytes())
             newer = record["format"] > FORMAT

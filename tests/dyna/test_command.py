@@ -129,7 +129,7 @@ def test_a_missing_numba_names_the_extra():
     hide = "import sys; sys.modules['numba'] = None"
     result = python(f"{hide}; from dmve.cli import main; sys.exit(main(['dyna', 'gridworld']))")
     assert result.returncode == 1
-    assert ".[dyna]" in result.stderr
+    assert "pip install numba" in result.stderr
     assert "Traceback" not in result.stderr
 
 
