@@ -15,7 +15,7 @@ RULE = (
     "undecided. Intervals are Welch's t intervals over the finished seeds, need two seeds on "
     "each side, and are not corrected for the number of claims. A claim gets no verdict while its "
     "runs are missing, or unless one of the methods in it has learned: it scores at least "
-    f"{LEAST_GAIN} above the task's first evaluations, with an interval above 0."
+    f"{LEAST_GAIN} above the task's first evaluations, with each seed or with an interval above 0."
 )
 
 

@@ -104,7 +104,9 @@ class Study:
         if not (scores := list(self.scores(arm).values())):
             return False
         gain = difference_interval(scores, firsts)
-        return gain.mean >= LEAST_GAIN and not gain.low <= 0  # One seed has no interval.
+        # A few seeds that have all learned may still lie too far apart for the interval.
+        each_has = min(scores) - np.mean(firsts) >= LEAST_GAIN
+        return bool(each_has or (gain.mean >= LEAST_GAIN and gain.low > 0))
 
     def selected_horizons(self, arm: Arm) -> dict[int, float]:
         """Each finished seed's mean selected horizon over all of training."""

@@ -137,6 +137,15 @@ def test_claims_figures_and_report_of_a_made_up_study(tmp_path, monkeypatch):
     assert "weight_decay_pattern &lt;b&gt;" in page and "pattern <b>" not in page
 
 
+@pytest.mark.parametrize(("scores", "learned"), [((950, 540), True), ((950, 10), False)])
+def test_seeds_far_apart_have_learned_if_each_has(tmp_path, scores, learned):
+    flags = "--figures", "1", "--horizon", "15", "--seeds"
+    for seed, score in enumerate(scores):
+        fill(plan(tmp_path, *flags, str(seed)), lambda arm, score=score: score)
+    study = plan(tmp_path, *flags, "0", "1")
+    assert study.has_learned(*study.jobs) == learned
+
+
 def test_finished_curves_stand_in_for_lost_folders(tmp_path, capsys):
     logs, curves = tmp_path / "logs", tmp_path / "paper.csv"
     flags = ["--figures", "6", "--top_k", "1", "3", "--configs", "cpu", "--obs", "state"]
