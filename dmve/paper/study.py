@@ -119,12 +119,12 @@ class Study:
 
     def notes(self) -> list[str]:
         """What was wrong in the logs of the runs that have begun."""
-        begun = self.begun
-        notes = [f"{job}: {note}" for job in begun for note in self._read(job, RETURN).notes]
+        begun = {job: self._read(job, RETURN) for job in self.begun}
+        notes = [f"{job}: {note}" for job, run in begun.items() for note in run.notes]
         for job in begun:
             if odd := dict({*self._departures(job)} ^ {*self._usual_departures}):
                 notes.append(f"{job}: left out, as it differs from the rest in {', '.join(odd)}")
-        scored = [self._read(job, RETURN).xs for job in begun if self.is_finished(job)]
+        scored = [run.xs for job, run in begun.items() if self.is_finished(job)]
         if early := [xs.max() for xs in scored if xs.size and xs.max() < self.config.steps]:
             notes.append(
                 f"{len(early)} run(s) went past --steps {self.config.steps} with no test there, "
