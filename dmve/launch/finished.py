@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from filelock import FileLock
+
 from dmve.analysis.readers.folders import read_log
 from dmve.analysis.readers.tables import other_columns, read_table
 from dmve.analysis.records import table
@@ -23,7 +25,7 @@ class FinishedCurves:
     def __init__(self, path: Path):
         # The returns are written last, as they are what marks a run as finished.
         self._paths = {SELECTED_HORIZON: path.with_suffix(f".{SELECTED_HORIZON}.csv"), RETURN: path}
-        self._runs = {metric: self._read(metric) for metric in self._paths}
+        self._load()
 
     def __str__(self) -> str:
         return str(self._paths[RETURN])
@@ -43,18 +45,30 @@ class FinishedCurves:
     def add(self, jobs: Iterable[Job]) -> None:
         """Those whose folders hold a finished run with their settings."""
         new = [job for job in jobs if job.finished and not self.find(job) and _is_as_planned(job)]
-        for metric, path in self._paths.items() if new else ():
-            self._runs[metric] = runs = self._read(metric)  # Another command may have added some.
-            for job in new:
-                xs, ys, _ = read_log(RunDir(job.folder).metrics, STEP, metric)
-                run = drop_gaps(Run(*_names(job), path, xs, ys, folder=job.folder))
-                if run.xs.size:
-                    runs[_key(*_names(job))] = run
-            if runs:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with atomic_write(path) as file:
-                    file.write(table(runs.values(), STEP, metric))
-                self._runs[metric] = self._read(metric)
+        if not new:
+            return
+        path = self._paths[RETURN]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name(f".{path.name}.lock")):
+            self._load()  # Another command may have added some.
+            if new := [job for job in new if not self.find(job)]:
+                for metric in self._paths:
+                    self._write(metric, new)
+                self._load()
+
+    def _write(self, metric: str, new: Iterable[Job]) -> None:
+        path, runs = self._paths[metric], dict(self._runs[metric])
+        for job in new:
+            xs, ys, _ = read_log(RunDir(job.folder).metrics, STEP, metric)
+            run = drop_gaps(Run(*_names(job), path, xs, ys, folder=job.folder))
+            if run.xs.size:
+                runs[_key(*_names(job))] = run
+        if runs:
+            with atomic_write(path) as file:
+                file.write(table(runs.values(), STEP, metric))
+
+    def _load(self) -> None:
+        self._runs = {metric: self._read(metric) for metric in self._paths}
 
     def _read(self, metric: str) -> dict[tuple, Run]:
         path = self._paths[metric]

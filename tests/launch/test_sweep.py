@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from run_support import flags, train_in_numpy
@@ -14,6 +15,7 @@ from dmve.cli import main
 from dmve.config.flags import settings_parser
 from dmve.config.stacking import presets, resolve
 from dmve.launch import local
+from dmve.launch.finished import FinishedCurves
 from dmve.launch.jobs import LOG, grid, logged_error, make_job
 from dmve.storage.rundir import RunDir
 
@@ -25,6 +27,12 @@ def sweep(root, *flags):
 def finished_run(root, seed=0):
     job = make_job(root, ["debug"], {"seed": seed})
     write_run(job.folder, job.config, returns((400, 12.5)))
+    return job
+
+
+def scored_run(root, seed=0, **options):
+    job = make_job(root, ["debug"], {"seed": seed, **options})
+    write_run(job.folder, job.config, [{"step": job.config.steps, "test/return": 5 + seed}])
     return job
 
 
@@ -158,14 +166,30 @@ def test_curves_do_not_write_over_another_table(tmp_path, capsys):
 
 def test_curves_do_not_lose_a_column_added_by_hand(tmp_path, capsys):
     for seed in (0, 1):
-        job = make_job(tmp_path, ["debug"], {"seed": seed})
-        write_run(job.folder, job.config, [{"step": job.config.steps, "test/return": 5}])
+        scored_run(tmp_path, seed)
     command = "--configs", "debug", "--curves", str(table := tmp_path / "kept.csv"), "--seed"
     assert sweep(tmp_path, *command, "0") == 0
     header, row = table.read_text().splitlines()
     table.write_text(text := f"{header},notes\n{row},odd gait\n")
     assert sweep(tmp_path, *command, "1") == 1
     assert "'notes'" in capsys.readouterr().err and table.read_text() == text
+
+
+def test_commands_that_add_curves_at_once_lose_none(tmp_path):
+    jobs = [scored_run(tmp_path, seed) for seed in range(8)]
+    commands = [FinishedCurves(tmp_path / "kept.csv") for _ in jobs]
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        list(threads.map(lambda curves, job: curves.add([job]), commands, jobs))
+    kept = FinishedCurves(tmp_path / "kept.csv")
+    assert [kept.find(job).ys.tolist() for job in jobs] == [[5 + seed] for seed in range(8)]
+
+
+def test_a_curve_that_another_command_added_meanwhile_is_not_cut_short(tmp_path):
+    long, short = (scored_run(tmp_path / str(steps), steps=steps) for steps in (800, 400))
+    first, second = (FinishedCurves(tmp_path / "kept.csv") for _ in range(2))
+    first.add([long])
+    second.add([short])
+    assert FinishedCurves(tmp_path / "kept.csv").find(short).xs.tolist() == [800]
 
 
 def test_the_estimate_counts_planning(tmp_path, capsys):
