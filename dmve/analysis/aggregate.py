@@ -39,9 +39,10 @@ def score_table(
         )
     if shared := [methods for methods in tasks.values() if all(methods)]:
         first, *others = by_method = list(zip(*shared, strict=True))
-        digits = decimals([float(iqm_interval(method).mean) for method in by_method] + [0])
+        iqms = [iqm_interval(method) for method in by_method]
+        digits = decimals([iqm.mean for iqm in iqms] + [0])
         over = f"{len(shared)} task{'s' * (len(shared) > 1)}"
-        table.append([f"IQM, {over}", *(_bounds(iqm_interval(x), digits) for x in by_method)])
+        table.append([f"IQM, {over}", *(_bounds(iqm, digits) for iqm in iqms)])
         if others:
             chances = (_bounds(improvement_interval(other, first), 2) for other in others)
             table.append([f"P(beats {table[0][1]})", "-", *chances])
