@@ -1,4 +1,4 @@
-"""Tunes malloc for training. That holds for the whole process, so nothing else does it."""
+"""Tunes malloc for training on a CPU. That holds for the whole process, so nothing else does it."""
 
 import ctypes
 import mmap
@@ -6,12 +6,14 @@ import os
 import platform
 
 from dmve.backend.cpu import cores
+from dmve.backend.nvidia import gpu_name
 from dmve.config.settings import Config
 
 
 def keep_freed_memory(config: Config) -> None:
     """glibc unmaps each large tensor when freed. Faulting it in again is a third of an update."""
-    if platform.libc_ver()[0] != "glibc":
+    # A GPU has its own memory, and its compiler's many threads would queue for a single heap.
+    if platform.libc_ver()[0] != "glibc" or gpu_name():
         return
     # One heap for all threads reuses large tensors best, but small ones queue for its lock.
     heaps = 8 * len(cores()) if config.has_small_batches else 1

@@ -18,9 +18,14 @@ def visible_gpus() -> list[str]:
     return [gpu for gpu in listing.replace(",", " ").split() if gpu != "-1"]
 
 
+def gpu_name() -> str | None:
+    """Of the driver's first GPU, unless all are hidden."""
+    return next(iter(ask("name")), None) if visible_gpus() else None
+
+
 def refuse_an_idle_gpu() -> None:
     """For when TensorFlow has found none. The run would take a hundred times as long, unasked."""
-    if not (visible_gpus() and (names := ask("name"))):
+    if not (name := gpu_name()):
         return
     cause = "its CUDA libraries are not installed. Run ./run again, or install dmve's `cuda` extra"
     if pips_cuda():
@@ -28,7 +33,7 @@ def refuse_an_idle_gpu() -> None:
             f"CUDA 12 does not load with driver {ask('driver_version')[0]}. For the reason, run "
             "`python -c 'import tensorflow as tf; tf.config.list_physical_devices()'`"
         )
-    raise DmveError(f"TensorFlow cannot use the {names[0]}, as {cause}. {ON_THE_CPU}")
+    raise DmveError(f"TensorFlow cannot use the {name}, as {cause}. {ON_THE_CPU}")
 
 
 def pips_cuda() -> Path | None:

@@ -1,18 +1,20 @@
 """The first run on a GPU, against a faked driver."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
 import tomllib
 import types
+from unittest import mock
 
 import pytest
 from agent_support import tf
 from run_support import ROOT, WALK
 
 import dmve
-from dmve.backend import devices, nvidia, xla
+from dmve.backend import allocator, devices, nvidia, xla
 from dmve.config.stacking import resolve
 from dmve.envs import gl
 from dmve.errors import DmveError
@@ -40,6 +42,20 @@ def test_a_gpu_that_tensorflow_cannot_use_stops_the_run(path, monkeypatch, has_w
     with pytest.raises(DmveError, match=f"cannot use the Tesla V100.*{cause}"):
         dmve.train(logdir=path / "run", **WALK)
     assert not (path / "run").exists()
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc is tuned.")
+@pytest.mark.parametrize(
+    ("driver", "visible", "is_tuned"),
+    [("echo H100", "0", False), ("echo H100", "", True), ("exit 9", "0", True)],
+)
+def test_malloc_is_tuned_only_for_a_cpu(path, monkeypatch, driver, visible, is_tuned):
+    fake(path, "nvidia-smi", driver)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    libc = mock.Mock(**{"malloc.return_value": None})
+    monkeypatch.setattr(allocator.ctypes, "CDLL", lambda _: libc)
+    allocator.keep_freed_memory(resolve())
+    assert libc.mallopt.called == is_tuned
 
 
 def test_xla_gets_pips_compiler_and_a_cache_for_each_kind_of_card(path, monkeypatch):
