@@ -52,9 +52,6 @@ here=$(dirname "$(readlink -f "$0")")
 export PYTHONPATH="$here:$here/site"
 export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$here/lib"
 export MUJOCO_GL="${MUJOCO_GL:-egl}"
-# Record every kind of kernel in CUDA graphs, however few follow one another.
-graphs=--xla_gpu_enable_command_buffer=FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL
-export XLA_FLAGS="${XLA_FLAGS-$graphs --xla_gpu_graph_min_graph_size=1}"
 exec python3 -P -m benchmarks.xla_host "$here/programs" "$@"
 """
 
