@@ -28,6 +28,13 @@ def _dispatch(argv: list[str]) -> int | None:
     if name in ("-h", "--help"):
         print("usage: dmve COMMAND [--help]   (or in a clone: python tools.py COMMAND)\n")
         print(*(f"  {command:11}{text}" for command, (_, text) in COMMANDS.items()), sep="\n")
+        print("\n`dmve --version` prints the commit and the libraries' versions.")
+        return 0
+    if name == "--version":
+        from dmve.storage import provenance
+
+        facts = {"commit": provenance.commit() or "unknown"} | provenance.versions()
+        print(*(f"{label} {fact}" for label, fact in facts.items()), sep="\n")
         return 0
     if name not in COMMANDS:
         raise DmveError(f"There is no command {name!r}. {nearest(name, COMMANDS)}")

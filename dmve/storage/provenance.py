@@ -19,15 +19,19 @@ PACKAGES += ["dm_control", "mujoco", "gymnasium", "ale-py"]
 
 
 def provenance(hardware: str, modules: Iterable[str]) -> dict[str, Any]:
-    versions = {"python": platform.python_version()}
-    for package in PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    start = {"time": time.strftime("%FT%T%z"), "commit": _commit(), "versions": versions}
+    start = {"time": time.strftime("%FT%T%z"), "commit": commit(), "versions": versions()}
     return start | {"hardware": hardware, "code": digests([*ALGORITHM, *modules])}
 
 
-def _commit() -> str | None:
+def versions() -> dict[str, str]:
+    installed = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            installed[package] = importlib.metadata.version(package)
+    return installed
+
+
+def commit() -> str | None:
     checkout = Path(__file__).parents[2]
     if os.path.exists(checkout / ".git") and shutil.which("git"):
         command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40"]

@@ -42,7 +42,7 @@ SMALL |= dict(batch_size=12, batch_length=6, model_lr=3e-3, actor_lr=1.5e-4, val
 SMALL |= dict(log_images=False, log_every=100, eval_every=1e6, kl_scale=1)
 
 
-def test_the_debug_preset_end_to_end(tmp_path):
+def test_the_debug_preset_end_to_end(tmp_path, capsys):
     run = tmp_path / "run"
     output, errors = finish(start(REAL, configs="debug", task="dmc_walker_run", logdir=run))
     assert not errors and all(word in output for word in ("Device", "Renderer", "Parameters"))
@@ -52,7 +52,11 @@ def test_the_debug_preset_end_to_end(tmp_path):
     assert [path.name for path in run.rglob("*.jsonl")] == ["metrics.jsonl"]
     assert {"agent/horizon_histogram", "sim/test/return"} <= {tag for _, tag, _ in events(run)}
     assert iio.imread(run / "videos" / "000000400.prediction.gif").shape[1:] == (192, 444, 3)
-    assert "tensorflow" in json.loads((run / "run.json").read_text())["starts"][0]["versions"]
+    recorded = json.loads((run / "run.json").read_text())["starts"][0]
+    assert recorded["versions"]["tensorflow"] == tf.__version__
+    assert cli.main(["--version"]) == 0
+    printed = dict(line.split() for line in capsys.readouterr().out.splitlines())
+    assert printed == {"commit": recorded["commit"] or "unknown"} | recorded["versions"]
     episode = next(dmve.episodes(run))
     assert episode["image"].shape == (26, 64, 64, 3) and episode["orientations"].shape == (26, 14)
 
