@@ -14,7 +14,18 @@ from dmve.launch.jobs import LOG, logged_error, make_job
 from dmve.storage.rundir import RunDir
 
 CONFIGURATION = Path("/run/dmve-slurm/slurm.conf")
-needs_slurm = pytest.mark.skipif(not CONFIGURATION.exists(), reason="start Slurm with .ci/slurm")
+
+
+def cluster_is_up():
+    """A killed cluster leaves its files behind, so look for its controller."""
+    try:
+        pid = CONFIGURATION.with_name("slurmctld.pid").read_text().strip()
+        return str(CONFIGURATION) in Path("/proc", pid, "cmdline").read_text()
+    except OSError:
+        return False
+
+
+needs_slurm = pytest.mark.skipif(not cluster_is_up(), reason="start Slurm with .ci/slurm")
 
 # Saves on SIGTERM, as training does, and finishes when it finds what it saved.
 RESUMABLE = """
