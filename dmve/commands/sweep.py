@@ -76,16 +76,16 @@ def execute(jobs: Sequence[Job], args: argparse.Namespace) -> int:
     """Show the jobs, or train those that are unfinished. Returns the exit status."""
     if args.detach and args.slurm is None:
         raise DmveError("--detach works only with --slurm. Add that, or use nohup.")
-    if held := [job for job in jobs if args.curves and args.curves.find(job)]:
-        print(f"{args.curves} holds {len(held)} of the {len(jobs)} runs already.")
-        jobs = [job for job in jobs if job not in held]
+    if recorded := [job for job in jobs if args.curves and args.curves.find(job)]:
+        print(f"{args.curves} holds {len(recorded)} of the {len(jobs)} runs already.")
+        jobs = [job for job in jobs if job not in recorded]
     if args.status or args.dry_run:
         overview.print_status({job.folder: job.config.steps for job in jobs})
         if not args.dry_run:
             return 0
     given: dict[str, Any] = vars(args) | {"slurm": None if args.slurm is None else dict(args.slurm)}
     launch = sweeps.Launch(*(given[name] for name in sweeps.Launch._fields))
-    failures = sweeps.train(jobs, launch, args.dry_run)
+    failures = sweeps.train(jobs, launch, args.dry_run, recorded)
     label, outcome = ("Refused", "cannot start") if args.dry_run else ("Failed", "did not finish")
     for job, reason in failures.items():
         print(f"{label} {job}: {reason}", file=sys.stderr)

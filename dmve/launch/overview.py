@@ -65,9 +65,17 @@ def _progress(folder: Path, goal: int | None, queued: bool) -> tuple[str, str, s
 
 
 def estimate(
-    jobs: Sequence[Job], at_once: int, pace: float | None, on_gpu: bool, drop_replay: bool
+    jobs: Sequence[Job],
+    recorded: Sequence[Job],
+    at_once: int,
+    pace: float | None,
+    on_gpu: bool,
+    drop_replay: bool,
 ) -> str:
-    """A sentence with the count of runs, and the time and disk that the unfinished ones need."""
+    """A sentence with the count of jobs, and the time and disk that the unfinished ones need.
+
+    The `recorded` jobs are not counted, but their folders may tell this machine's pace.
+    """
     remaining = [job for job in jobs if not job.finished]
     count = f"{len(jobs)} run{'s' * (len(jobs) != 1)}, {len(remaining)} to train"
     if not remaining:
@@ -76,13 +84,9 @@ def estimate(
     at_once = min(at_once, len(remaining))
     if pace:
         seconds, basis = _seconds(configs, lambda _: pace), "the pace given"
-    elif measured := _measured_pace(jobs):
-        seconds, basis = _seconds(configs, lambda _: measured), "the pace of these runs so far"
     else:
-        reference, source = GPU_PACE if on_gpu else CPU_PACE
-        per_workload = reference / _workload(resolve())
+        per_workload, basis = _pace_per_workload([*jobs, *recorded], on_gpu)
         seconds = _seconds(configs, lambda config: per_workload * _workload(config))
-        basis = f"scaled from {source}; for yours, give --hours_per_million from `bench`"
     disk = _disk(configs, replays=at_once if drop_replay else len(configs))
     return (
         f"{count}: about {duration(seconds / at_once)} and {bytes_text(disk)} of disk, "
@@ -98,10 +102,16 @@ def _seconds(configs: Sequence[Config], pace: Callable[[Config], float]) -> floa
     return sum(START_SECONDS + 3600 * pace(config) * config.steps / 1e6 for config in configs)
 
 
-def _measured_pace(jobs: Sequence[Job]) -> float | None:
-    paces = filter(None, (RunDir(job.folder).status().pace for job in jobs))
-    sample = list(itertools.islice(paces, TIMED_RUNS))
-    return 1e6 * statistics.median(sample) / 3600 if sample else None
+def _pace_per_workload(jobs: Sequence[Job], on_gpu: bool) -> tuple[float, str]:
+    """Hours per million steps for a workload of 1, and what that rests on."""
+    timed = (
+        pace / _workload(job.config) for job in jobs if (pace := RunDir(job.folder).status().pace)
+    )
+    if sample := list(itertools.islice(timed, TIMED_RUNS)):
+        return 1e6 * statistics.median(sample) / 3600, "the pace of these runs so far"
+    reference, source = GPU_PACE if on_gpu else CPU_PACE
+    basis = f"scaled from {source}; for yours, give --hours_per_million from `bench`"
+    return reference / _workload(resolve()), basis
 
 
 def _workload(config: Config) -> float:

@@ -24,8 +24,13 @@ class Launch(NamedTuple):
     curves: FinishedCurves | None = None
 
 
-def train(jobs: Sequence[Job], launch: Launch, dry_run: bool = False) -> dict[Job, str]:
-    """The reason for each job that did not finish, or in a dry run, that could not start."""
+def train(
+    jobs: Sequence[Job], launch: Launch, dry_run: bool = False, recorded: Sequence[Job] = ()
+) -> dict[Job, str]:
+    """The reason for each job that did not finish, or in a dry run, that could not start.
+
+    `recorded` are the sweep's other jobs, which the table of curves stands in for.
+    """
 
     def record(*ended: Job) -> None:
         if launch.curves:
@@ -37,7 +42,7 @@ def train(jobs: Sequence[Job], launch: Launch, dry_run: bool = False) -> dict[Jo
     queued = slurm.queued([job.folder for job in jobs])
     held = [job for job in jobs if job.folder in queued]
     failures = {job: reason for job in jobs if job not in held and (reason := _refusal(job))}
-    print(_estimate([job for job in jobs if job not in failures], launch), flush=True)
+    print(_estimate([job for job in jobs if job not in failures], recorded, launch), flush=True)
     if dry_run:
         return failures
 
@@ -72,8 +77,10 @@ def _refusal(job: Job) -> str | None:
     return None
 
 
-def _estimate(jobs: Sequence[Job], launch: Launch) -> str:
+def _estimate(jobs: Sequence[Job], recorded: Sequence[Job], launch: Launch) -> str:
     on_slurm = launch.slurm is not None
     at_once = launch.jobs or (len(jobs) if on_slurm else 1)
     on_gpu = on_slurm or bool(visible_gpus())
-    return overview.estimate(jobs, at_once, launch.hours_per_million, on_gpu, launch.drop_replay)
+    sound = [job for job in recorded if not _refusal(job)]
+    pace = launch.hours_per_million
+    return overview.estimate(jobs, sound, at_once, pace, on_gpu, launch.drop_replay)

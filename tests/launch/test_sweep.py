@@ -219,6 +219,31 @@ def test_steps_without_their_updates_set_no_pace(tmp_path, capsys):
     assert "about 8.3 days" in estimate(prefill, pretraining, more_steps, block, next_steps)
 
 
+def timed_run(root):
+    """A finished run of 100,000 steps, at 100 hours a million."""
+    job = make_job(root, [], {"seed": 0, "steps": 100_000})
+    blocks = [{"step": 50_000 * n, "time/elapsed": 18_000 * n, "updates": n} for n in (1, 2)]
+    write_run(job.folder, job.config, [*blocks, {"step": 100_000, "test/return": 5}])
+    return job
+
+
+def test_a_measured_pace_is_scaled_to_the_work_of_the_other_runs(tmp_path, capsys):
+    timed_run(tmp_path)
+    assert sweep(tmp_path, "--steps", "1e5", "--train_steps", "100", "50", "--dry_run") == 0
+    assert "1 to train: about 5.0 h" in capsys.readouterr().out
+
+
+def test_a_run_in_the_curves_sets_the_pace_while_its_folder_is_sound(tmp_path, capsys):
+    job = timed_run(tmp_path)
+    FinishedCurves(table := tmp_path / "kept.csv").add([job])
+    command = "--steps", "1e5", "--seed", "0", "1", "--curves", str(table), "--dry_run"
+    assert sweep(tmp_path, *command) == 0
+    assert "1 run, 1 to train: about 10.0 h" in capsys.readouterr().out
+    (job.folder / "run.json").write_text("{")
+    assert sweep(tmp_path, *command) == 0
+    assert "scaled from" in capsys.readouterr().out
+
+
 def test_finished_runs_drop_their_replay_and_then_cannot_be_extended(tmp_path, capsys):
     job = finished_run(tmp_path)
     assert sweep(tmp_path, "--configs", "debug") == 0 and RunDir(job.folder).replay.exists()
