@@ -7,6 +7,7 @@ from agent_support import relative_error, tf
 from dmve.backend.kernels import IMAGES_PER_PRODUCT, Kernels
 
 
+@pytest.mark.parametrize("xla", [False, True])
 @pytest.mark.parametrize("act", ["relu", "elu", "leaky_relu", "swish"])
 @pytest.mark.parametrize(
     ("kind", "side", "shape"),
@@ -19,13 +20,13 @@ from dmve.backend.kernels import IMAGES_PER_PRODUCT, Kernels
         ("deconv", 13, (6, 6, 16, 4)),
     ],
 )
-def test_the_fast_layers_equal_the_plain_ones(kind, side, shape, act):
+def test_the_fast_layers_equal_the_plain_ones(kind, side, shape, act, xla):
     channels = shape[2:] if kind == "conv" else shape[:1:-1]
     shapes = (2, side, side, channels[0]), shape, channels[1:]
     x, kernel, bias = inputs = [tf.random.stateless_normal(s, [1, len(s)]) for s in shapes]
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(inputs)
-        fast = getattr(Kernels(tf.float32, xla=False), kind)(*inputs, act)
+        fast = getattr(Kernels(tf.float32, xla), kind)(*inputs, act)
         if kind == "conv":
             plain = getattr(tf.nn, act)(tf.nn.conv2d(x, kernel, 2, "VALID") + bias)
         else:
